@@ -1,0 +1,98 @@
+"""Certified maximum-margin classifiers and quadratic programs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from qpsvm.errors import ConvergenceError, InputError, NotSeparableError, QPSVMError
+
+if TYPE_CHECKING:
+    from qpsvm import estimator, plot
+    from qpsvm.backends.protocol import Backend, RawSolution
+    from qpsvm.backends.registry import available_backends, register_backend
+    from qpsvm.comparison import compare
+    from qpsvm.dispatch.cvxpy_plugin import cvxpy_solver
+    from qpsvm.dispatch.solve import solve_qp
+    from qpsvm.dispatch.workspace import Workspace
+    from qpsvm.qp.problem import QP
+    from qpsvm.qp.sensitivity import vjp
+    from qpsvm.qp.settings import Settings
+    from qpsvm.qp.solution import Solution
+    from qpsvm.qp.status import Status
+    from qpsvm.svm.api import compile_qp, is_separable, solve
+    from qpsvm.svm.batch import solve_batch
+    from qpsvm.svm.capacity import capacity, enclosing_ball
+    from qpsvm.svm.kernels import RBF, Polynomial
+    from qpsvm.svm.model import Model
+    from qpsvm.svm.storage import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "QP",
+    "RBF",
+    "Backend",
+    "ConvergenceError",
+    "InputError",
+    "Model",
+    "NotSeparableError",
+    "Polynomial",
+    "QPSVMError",
+    "RawSolution",
+    "Settings",
+    "Solution",
+    "Status",
+    "Workspace",
+    "available_backends",
+    "capacity",
+    "compare",
+    "compile_qp",
+    "cvxpy_solver",
+    "enclosing_ball",
+    "is_separable",
+    "load",
+    "register_backend",
+    "solve",
+    "solve_batch",
+    "solve_qp",
+    "vjp",
+]
+
+# Names load on first use, because importing numba takes most of a second.
+_HOMES = {
+    "Backend": "backends.protocol",
+    "Model": "svm.model",
+    "Polynomial": "svm.kernels",
+    "QP": "qp.problem",
+    "RBF": "svm.kernels",
+    "RawSolution": "backends.protocol",
+    "Settings": "qp.settings",
+    "Solution": "qp.solution",
+    "Status": "qp.status",
+    "Workspace": "dispatch.workspace",
+    "available_backends": "backends.registry",
+    "capacity": "svm.capacity",
+    "compare": "comparison",
+    "compile_qp": "svm.api",
+    "cvxpy_solver": "dispatch.cvxpy_plugin",
+    "enclosing_ball": "svm.capacity",
+    "is_separable": "svm.api",
+    "load": "svm.storage",
+    "register_backend": "backends.registry",
+    "solve": "svm.api",
+    "solve_batch": "svm.batch",
+    "solve_qp": "dispatch.solve",
+    "vjp": "qp.sensitivity",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("estimator", "plot"):
+        return import_module(f"qpsvm.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qpsvm' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"qpsvm.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "estimator", "plot"]

@@ -1,0 +1,1 @@
+"""The active-set solver. Knows no backend and no SVM."""

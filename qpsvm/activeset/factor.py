@@ -1,0 +1,93 @@
+"""Updating and using the QR factorisation of the first `size` active rows."""
+
+import math
+
+from qpsvm.activeset.state import Factor
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill, rotate
+from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
+
+# Two sweeps suffice unless the features' scales differ by many orders of magnitude.
+_MAX_SWEEPS = 4
+
+
+@subkernel
+def append(factor: Factor, size: int, row: Floats, coefficients: Floats) -> bool:
+    """Add `row`, or return False and write it as Σ coefficientsᵢ × active row i."""
+    for j in range(len(row)):
+        factor.magnitude[j] = max(factor.magnitude[j], abs(row[j]))
+    coefficients = coefficients[:size]
+    length = _orthogonalise(factor, row, coefficients)
+    full = size == len(factor.basis)
+    if not full:
+        for i in range(size):
+            factor.triangle[i, size] = coefficients[i]
+    if full or length <= NEARLY_DEPENDENT * math.sqrt(dot(row, row)):
+        solve_triangle(factor.triangle, coefficients)
+        if full or _is_noise(factor, 1.0 + abs_sum(coefficients)):
+            return False
+    factor.triangle[size, size] = length
+    assign(factor.basis[size], 1.0 / length, factor.remainder)
+    return True
+
+
+@subkernel
+def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
+    """Split `row` into coordinates in the basis and a remainder, whose length is returned."""
+    basis, remainder, overlap = factor.basis, factor.remainder, factor.spare
+    size = len(coordinates)
+    assign(remainder, 1.0, row)
+    fill(coordinates, 0.0)
+    squared = dot(row, row)
+    for _ in range(_MAX_SWEEPS):
+        for i in range(size):
+            overlap[i] = dot(basis[i], remainder)
+        add(coordinates, 1.0, overlap)
+        if size == len(row):
+            return 0.0
+        for i in range(size):
+            add(remainder, -overlap[i], basis[i])
+        before, squared = squared, dot(remainder, remainder)
+        if squared >= 0.25 * before:  # Little cancelled, so the remainder is orthogonal.
+            break
+    return math.sqrt(squared)
+
+
+@subkernel
+def _is_noise(factor: Factor, growth: float) -> bool:
+    """Whether rounding explains the remainder in every feature, however small its units."""
+    for j in range(len(factor.remainder)):
+        if abs(factor.remainder[j]) > DEPENDENCE * growth * factor.magnitude[j]:
+            return False
+    return True
+
+
+@subkernel
+def delete(factor: Factor, size: int, position: int) -> None:
+    """Remove the active row at `position`, and restore the triangle by Givens rotations."""
+    triangle, last = factor.triangle, size - 1
+    for i in range(size):
+        first = max(position, i - 1)
+        assign(triangle[i][first:last], 1.0, triangle[i][first + 1 :])
+    for i in range(position, last):
+        kept, cleared = triangle[i, i], triangle[i + 1, i]
+        length = math.sqrt(kept * kept + cleared * cleared)
+        cosine, sine = kept / length, cleared / length
+        rotate(triangle[i][i:last], triangle[i + 1][i:], cosine, sine)
+        rotate(factor.basis[i], factor.basis[i + 1], cosine, sine)
+
+
+@subkernel
+def solve_triangle(triangle: Floats, vector: Floats) -> None:
+    """Replace `vector` by R⁻¹ vector."""
+    for i in range(len(vector) - 1, -1, -1):
+        vector[i] = (vector[i] - dot(vector[i + 1 :], triangle[i][i + 1 :])) / triangle[i, i]
+
+
+@subkernel
+def solve_transposed(triangle: Floats, vector: Floats) -> None:
+    """Replace `vector` by R⁻ᵀ vector."""
+    for i in range(len(vector)):
+        vector[i] /= triangle[i, i]
+        add(vector[i + 1 :], -vector[i], triangle[i][i + 1 :])

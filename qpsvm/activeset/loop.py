@@ -1,0 +1,216 @@
+"""The dual active-set loop. docs/solver.md derives its steps."""
+
+import math
+
+from qpsvm.activeset.factor import append, delete, solve_transposed, solve_triangle
+from qpsvm.activeset.pricing import price, score_noise
+from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill
+from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, ROUNDING
+
+OPTIMAL, INFEASIBLE, PAUSED = range(3)
+
+_MAX_CORRECTIONS = 3
+
+
+@subkernel
+def pivot(dual: Dual, state: State, budget: int) -> int:
+    """Pivot until OPTIMAL, INFEASIBLE (see `state.ray`), or PAUSED after `budget` pivots.
+
+    Between calls the targets may change, rows may be appended and resting rows with a zero
+    multiplier may change: the loop resumes from the factor that it has.
+    """
+    counters = state.counters
+    stop = counters[PIVOTS] + budget
+    refresh_below = math.inf
+    corrections = 0
+    while True:
+        row = _next_waiting(dual, state)
+        if row < 0:
+            if not _step_on_face(dual, state):
+                if counters[PIVOTS] >= stop:
+                    return PAUSED
+                continue
+            row, refresh_below = price(dual, state, refresh_below)
+        if row < 0:
+            corrections += 1
+            if corrections <= _MAX_CORRECTIONS and _face_residual(dual, state) > score_noise(state):
+                continue
+            _refine(dual, state, state.multipliers, 1.0)
+            return OPTIMAL
+        if counters[PIVOTS] >= stop:
+            return PAUSED
+        if not _admit(dual, state, row):
+            _refine(dual, state, state.ray, 0.0)
+            return INFEASIBLE
+
+
+@subkernel
+def _next_waiting(dual: Dual, state: State) -> int:
+    """The next row of a warm start that has yet to join the factor, or -1."""
+    for row in range(state.counters[CURSOR], len(dual.rows)):
+        if state.places[row] == WAITING:
+            state.counters[CURSOR] = row
+            return row
+    state.counters[CURSOR] = len(dual.rows)
+    return -1
+
+
+@subkernel
+def _face_residual(dual: Dual, state: State) -> float:
+    """Put the active rows' shortfalls in `factor.spare`, and return the largest."""
+    largest = 0.0
+    for i in range(state.counters[SIZE]):
+        row = state.active[i]
+        shortfall = dual.targets[row] - dot(dual.rows[row], state.point)
+        state.factor.spare[i] = shortfall
+        largest = max(largest, abs(shortfall))
+    return largest
+
+
+@subkernel
+def _step_on_face(dual: Dual, state: State) -> bool:
+    """Move towards making every active row tight. False if a row hit its bound and left.
+
+    The step corrects the true residual, so rounding from earlier steps does not build up.
+    """
+    size, basis = state.counters[SIZE], state.factor.basis
+    move, direction = state.factor.spare[:size], state.direction[:size]
+    _face_residual(dual, state)
+    solve_transposed(state.factor.triangle, move)
+    shift = _split_off_intercept(basis, move) if dual.intercept and size > 0 else 0.0
+    assign(direction, 1.0, move)
+    solve_triangle(state.factor.triangle, direction)
+    length, blocker = _advance(dual, state, 1.0)
+    for i in range(size):
+        add(state.point, length * move[i], basis[i])
+    if dual.intercept:
+        state.point[-1] += length * shift
+    if blocker >= 0:
+        release(state, blocker)
+    return blocker < 0
+
+
+@subkernel
+def _split_off_intercept(basis: Floats, move: Floats) -> float:
+    """Take out of `move` the part that the free intercept supplies, and return its change."""
+    along = squared = 0.0
+    for i in range(len(move)):
+        along += basis[i, -1] * move[i]
+        squared += basis[i, -1] * basis[i, -1]
+    shift = along / squared
+    for i in range(len(move)):
+        # The equality fixes a lone row's multiplier, and rounding must not push it off a bound.
+        move[i] = move[i] - shift * basis[i, -1] if len(move) > 1 else 0.0
+    return shift
+
+
+@subkernel
+def _advance(dual: Dual, state: State, limit: float) -> tuple[float, int]:
+    """Move the active multipliers along `state.direction`, by `limit` or to the first bound.
+
+    Returns the length and the position that blocked, or -1. An endless move is not made.
+    """
+    length, blocker, bound = limit, -1, 0.0
+    for i in range(state.counters[SIZE]):
+        row, rate = state.active[i], state.direction[i]
+        ahead = dual.upper[row] if rate > 0 else dual.lower[row]
+        room = abs(ahead - state.multipliers[row])
+        if room < length * abs(rate):
+            length, blocker, bound = room / abs(rate), i, ahead
+    if length < math.inf:
+        for i in range(state.counters[SIZE]):
+            row = state.active[i]
+            moved = state.multipliers[row] + length * state.direction[i]
+            clipped = min(max(moved, dual.lower[row]), dual.upper[row])
+            state.multipliers[row] = bound if i == blocker else clipped
+    return length, blocker
+
+
+@subkernel
+def release(state: State, position: int) -> None:
+    """Take the active row at `position` out of the factor. Its multiplier stays as it is."""
+    size = state.counters[SIZE]
+    delete(state.factor, size, position)
+    state.places[state.active[position]] = RESTING
+    for i in range(position, size - 1):
+        state.active[i] = state.active[i + 1]
+    state.counters[SIZE] -= 1
+    state.counters[PIVOTS] += 1
+
+
+@subkernel
+def _admit(dual: Dual, state: State, row: int) -> bool:
+    """Bring a row into the factor or onto a bound. False if it proves the rows infeasible.
+
+    While the row is a combination of the active ones, multiplier passes between them and the
+    point stays still, until one of them reaches a bound.
+    """
+    state.places[row] = RESTING
+    state.entries[row] += 1
+    state.counters[PIVOTS] += 1
+    while not append(state.factor, state.counters[SIZE], dual.rows[row], state.direction):
+        goal, improves = _aim_exchange(dual, state, row)
+        distance = goal - state.multipliers[row]
+        length, blocker = _advance(dual, state, abs(distance))
+        if blocker >= 0:
+            state.multipliers[row] += math.copysign(length, distance)
+            release(state, blocker)
+        elif length < math.inf:
+            state.multipliers[row] = goal
+            return True
+        else:
+            fill(state.ray, 0.0)
+            state.ray[row] = math.copysign(1.0, distance)
+            for i in range(state.counters[SIZE]):
+                state.ray[state.active[i]] = state.direction[i]
+            return not improves
+    state.active[state.counters[SIZE]] = row
+    state.places[row] = ACTIVE
+    state.counters[SIZE] += 1
+    return True
+
+
+@subkernel
+def _aim_exchange(dual: Dual, state: State, row: int) -> tuple[float, bool]:
+    """Turn a dependent row's coefficients, in `state.direction`, into the active rows' move.
+
+    Returns where the row's own multiplier heads, and whether that gains more than rounding.
+    """
+    coefficients = state.direction[: state.counters[SIZE]]
+    growth = 1.0 + abs_sum(coefficients)
+    _face_residual(dual, state)
+    shortfall = dual.targets[row] - dot(dual.rows[row], state.point)
+    gain = shortfall - dot(coefficients, state.factor.spare)
+    improves = abs(gain) > growth * (score_noise(state) + ROUNDING * abs(dual.targets[row]))
+    current = state.multipliers[row]
+    if improves or current == 0:
+        goal = dual.upper[row] if (gain if improves else shortfall) > 0 else dual.lower[row]
+    else:
+        goal = 0.0  # A tie goes to the smaller support.
+    sense = -1.0 if goal > current else 1.0
+    for i in range(len(coefficients)):
+        matters = abs(coefficients[i]) > NEGLIGIBLE_COEFFICIENT * growth
+        coefficients[i] = sense * coefficients[i] if matters else 0.0
+    return goal, improves
+
+
+@subkernel
+def _refine(dual: Dual, state: State, weights: Floats, share: float) -> None:
+    """Correct the active rows' `weights` so that rowsᵀweights is `share` of the point."""
+    size, error = state.counters[SIZE], state.factor.remainder
+    assign(error, share, state.point)
+    if dual.intercept:
+        error[-1] = 0.0
+    for row in range(len(dual.rows)):
+        if weights[row] != 0:
+            add(error, -weights[row], dual.rows[row])
+    correction = state.direction[:size]
+    for i in range(size):
+        correction[i] = dot(state.factor.basis[i], error)
+    solve_triangle(state.factor.triangle, correction)
+    for i in range(size):
+        row = state.active[i]
+        weights[row] = min(max(weights[row] + correction[i], dual.lower[row]), dual.upper[row])

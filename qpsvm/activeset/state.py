@@ -1,0 +1,136 @@
+"""The problem that the pivot loop solves, and the memory that it works in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Floats, Indices
+from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.simd import fill
+
+
+class Dual(NamedTuple):
+    """Minimise ½‖rowsᵀλ‖² − targetsᵀλ subject to lower ≤ λ ≤ upper.
+
+    With bounds [0, ∞) this finds the shortest point with rows·point ≥ targets, as point = rowsᵀλ.
+    Bounds (−∞, ∞) make a row an equality, and a finite upper bound makes it a hinge penalty.
+
+    Attributes
+    ----------
+    rows : (m, width) C-ordered array
+    targets, lower, upper : (m,) arrays
+        The bounds must admit 0.
+    intercept : bool
+        Whether the point's last coordinate is left out of its length. That adds the equality
+        rows[:, -1]·λ = 0. The last column must have no zeros.
+    slack : float
+        A violation to put up with, besides what rounding forces.
+    """
+
+    rows: Floats
+    targets: Floats
+    lower: Floats
+    upper: Floats
+    intercept: bool
+    slack: float
+
+
+class Factor(NamedTuple):
+    """A thin QR factorisation: active row i is Σⱼ triangle[j, i] basis[j], over j ≤ i."""
+
+    basis: Floats
+    triangle: Floats
+    # The largest magnitude that each coordinate has held, which sets the scale of its rounding.
+    magnitude: Floats
+    remainder: Floats
+    spare: Floats
+
+
+class State(NamedTuple):
+    """Views of the two buffers that hold a solve between calls."""
+
+    counters: Indices
+    active: Indices
+    places: Indices
+    entries: Indices
+    shortlist: Indices
+    multipliers: Floats
+    point: Floats
+    ray: Floats
+    direction: Floats
+    violations: Floats
+    factor: Factor
+
+
+# Positions in `State.counters`. Rows before CURSOR are known not to be WAITING.
+CAPACITY, WIDTH, SIZE, PIVOTS, CURSOR = range(5)
+_COUNTERS = 5
+
+# Values of `State.places`. A waiting row joins the factor before the next step.
+RESTING, ACTIVE, WAITING = range(3)
+
+
+def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
+    """How many floats and integers a state for up to `capacity` rows takes."""
+    rank = min(capacity, width)
+    floats = 3 * capacity + 1 + 3 * width + rank * (width + rank + 2)
+    return floats, _COUNTERS + rank + 3 * capacity
+
+
+def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:
+    """The buffers of a cold state. Each extra array passed to a kernel costs time, hence two."""
+    n_floats, n_integers = buffer_sizes(capacity, width)
+    integers = np.zeros(n_integers, np.int64)
+    integers[CAPACITY] = capacity
+    integers[WIDTH] = width
+    return np.zeros(n_floats), integers
+
+
+def view_state(floats: Floats, integers: Indices) -> State:
+    """Name the parts of the buffers. Kernels call this as `unpack`."""
+    capacity, width = integers[CAPACITY], integers[WIDTH]
+    rank = min(capacity, width)
+    per_row = integers[_COUNTERS + rank :]
+    per_column = floats[3 * capacity + 1 :]
+    per_rank = per_column[3 * width :]
+    matrices = per_rank[2 * rank :]
+    factor = Factor(
+        matrices[: rank * width].reshape((rank, width)),
+        matrices[rank * width : rank * (width + rank)].reshape((rank, rank)),
+        per_column[:width],
+        per_column[width : 2 * width],
+        per_rank[:rank],
+    )
+    return State(
+        integers[:_COUNTERS],
+        integers[_COUNTERS : _COUNTERS + rank],
+        per_row[:capacity],
+        per_row[capacity : 2 * capacity],
+        per_row[2 * capacity : 3 * capacity],
+        floats[:capacity],
+        per_column[2 * width : 3 * width],
+        floats[capacity : 2 * capacity],
+        per_rank[rank : 2 * rank],
+        floats[2 * capacity : 3 * capacity + 1],
+        factor,
+    )
+
+
+unpack = subkernel(view_state)
+
+
+@subkernel
+def clear(floats: Floats, integers: Indices) -> None:
+    """Make a used state cold again."""
+    fill(floats, 0.0)
+    for position in range(SIZE, len(integers)):
+        integers[position] = 0
+
+
+def start_from(dual: Dual, state: State, multipliers: Floats) -> None:
+    """Move a cold state to `multipliers`, which must satisfy the dual's bounds and equality."""
+    count = len(multipliers)
+    inside = (multipliers > dual.lower) & (multipliers < dual.upper) & (multipliers != 0)
+    state.multipliers[:count] = multipliers
+    state.places[:count][inside] = WAITING
+    state.point[:] = multipliers @ dual.rows

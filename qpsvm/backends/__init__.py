@@ -1,0 +1,1 @@
+"""Solver adapters behind one protocol. Knows no SVM."""

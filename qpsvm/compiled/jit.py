@@ -1,0 +1,74 @@
+"""The decorators that compile kernels and cache them on disk."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
+# atomic operation for every slice.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It takes and fills arrays, and returns scalars."""
+    # numba notices edits only to a function's own file, and names cache files by __qualname__.
+    function.__qualname__ += "_" + _source_digest(function.__module__)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function that only kernels call. Calling it from Python crashes."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@cache
+def _source_digest(module_name: str) -> str:
+    """Hash a module, the thresholds, and every module whose kernels it imports."""
+    module = sys.modules[module_name]
+    imported = {
+        value.__module__
+        for value in vars(module).values()
+        if isinstance(value, numba.core.dispatcher.Dispatcher) and value.__module__ != module_name
+    }
+    here = Path(__file__)
+    sources = (
+        str(module.__file__),
+        here,
+        here.with_name("simd.py"),
+        here.parents[1] / "tolerances.py",
+    )
+    digest = sha256(b"".join(Path(source).read_bytes() for source in sources))
+    for name in sorted(imported):
+        digest.update(_source_digest(name).encode())
+    return digest.hexdigest()[:10]
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause, once, to a person at a terminal."""
+
+    shown = False
+
+    def on_start(self, started: Any) -> None:
+        if self.shown or not started.data["dispatcher"].__module__.startswith("qpsvm."):
+            return
+        self.shown = True
+        if sys.stderr is not None and sys.stderr.isatty():
+            print("qpsvm: compiling the solver; the result is kept for later runs", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        """Say nothing more."""
+
+
+event.register("numba:compile", _CompileNotice())

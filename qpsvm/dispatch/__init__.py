@@ -1,0 +1,1 @@
+"""Choosing, running, polishing and judging a backend on a QP. Knows no SVM."""

@@ -1,0 +1,1 @@
+"""Quadratic programs, their solutions and their certificates. Knows no solver."""

@@ -1,0 +1,1 @@
+"""The maximum-margin problem. Names no external backend."""
