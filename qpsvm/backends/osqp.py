@@ -1,0 +1,85 @@
+"""OSQP, an operator-splitting solver for sparse QPs."""
+
+from typing import Any
+
+import numpy as np
+import osqp
+from scipy import sparse
+
+from qpsvm.backends.adapting import Stack, accuracy, unfinished
+from qpsvm.backends.isolation import isolated, resend_interrupt
+from qpsvm.backends.protocol import RawSolution
+from qpsvm.errors import InputError
+from qpsvm.qp.problem import QP
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.tolerances import BACKEND_INFEASIBLE
+
+_DEFAULT_ITERATIONS = 20_000
+# Values of `info.status_val`. After any other, x and y hold filler that looks like numbers.
+_SOLVED, _ITERATE, _INFEASIBLE, _UNBOUNDED, INTERRUPTED = 1, (2, 7, 8), (3, 4), (5, 6), 10
+_INVALID_SETTINGS = 2
+
+
+class OSQPBackend:
+    """Options are OSQP's own settings."""
+
+    def solve(self, qp: QP, settings: Settings, start: RawSolution | None) -> RawSolution:
+        """Solve with a fresh solver, because a reused one can report a stale status."""
+        stack = Stack(qp)
+        try:
+            with isolated(settings):
+                solver = _set_up(qp, stack, settings)
+                if settings.max_iter == 0:
+                    return RawSolution(Status.iteration_limit, native_status="not started")
+                if start is not None and start.x is not None:
+                    solver.warm_start(np.array(start.x), stack.join(start))
+                result = solver.solve(raise_error=False)
+        except (osqp.OSQPException, TimeoutError) as error:
+            return RawSolution(unfinished(settings, 0), native_status=repr(error))
+        return _read(result, stack, settings)
+
+
+def native_options(settings: Settings) -> dict[str, Any]:
+    """`settings` in OSQP's terms. It refuses limits of zero."""
+    iterations = _DEFAULT_ITERATIONS if settings.max_iter is None else settings.max_iter
+    return {
+        "eps_abs": accuracy(settings),
+        "eps_rel": accuracy(settings),
+        "eps_prim_inf": BACKEND_INFEASIBLE,
+        "eps_dual_inf": BACKEND_INFEASIBLE,
+        "max_iter": min(max(iterations, 1), 2**31 - 1),
+        "time_limit": min(max(settings.seconds_left, 1e-9), 1e10),
+        "polishing": True,
+    }
+
+
+def _set_up(qp: QP, stack: Stack, settings: Settings) -> Any:
+    lower = np.full(len(stack.rhs), -np.inf)
+    lower[: stack.n_equalities] = stack.rhs[: stack.n_equalities]
+    P = sparse.csc_matrix(sparse.triu(qp.P))
+    options = {"verbose": False, **native_options(settings), **settings.options}
+    solver = osqp.OSQP()
+    try:
+        solver.setup(P, qp.q, stack.matrix, lower, stack.rhs, **options)
+    except (osqp.OSQPException, ValueError, TypeError, AssertionError) as error:
+        if isinstance(error, osqp.OSQPException) and error.args != (_INVALID_SETTINGS,):
+            raise
+        raise InputError(f"osqp refused the options {dict(settings.options)}: {error!r}") from None
+    return solver
+
+
+def _read(result: Any, stack: Stack, settings: Settings) -> RawSolution:
+    code, words, iterations = result.info.status_val, result.info.status, result.info.iter
+    if code == INTERRUPTED:
+        resend_interrupt()
+    if code in _INFEASIBLE:
+        farkas = stack.split(result.prim_inf_cert)
+        return RawSolution(Status.infeasible, None, *farkas, words, iterations)
+    if code in _UNBOUNDED:
+        ray = np.array(result.dual_inf_cert)
+        return RawSolution(Status.unbounded, ray, native_status=words, iterations=iterations)
+    status = Status.optimal if code == _SOLVED else unfinished(settings, iterations)
+    if code == _SOLVED or code in _ITERATE:
+        return RawSolution(status, np.array(result.x), *stack.split(result.y), words, iterations)
+    return RawSolution(status, native_status=words, iterations=iterations)

@@ -1,0 +1,39 @@
+"""Refusing work that cannot fit in memory, before any of it is allocated."""
+
+import math
+import mmap
+import os
+import sys
+from pathlib import Path
+
+from qpsvm.errors import InputError
+
+# Asking the system costs more than allocating this much.
+_ALWAYS_FITS = 1 << 24
+
+
+def require_memory(n_bytes: float, what: str, instead: str) -> None:
+    """Raise InputError, "`what` needs <size> but ...; `instead`", unless `n_bytes` fit."""
+    if not fits_in_memory(n_bytes):
+        raise InputError(
+            f"{what} needs {n_bytes / 1e9:,.2f} GB, but this process can have only "
+            f"{_available() / 1e9:,.2f} GB; {instead}"
+        )
+
+
+def fits_in_memory(n_bytes: float) -> bool:
+    """Whether `n_bytes` fit in physical memory and in what the address-space limit leaves."""
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= _available()
+
+
+def _available() -> float:
+    if sys.platform == "win32":  # It has neither call, and refuses an allocation up front.
+        return math.inf
+    import resource
+
+    physical = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY or sys.platform != "linux":
+        return physical
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    return min(physical, max(limit - mapped, 0))

@@ -1,0 +1,85 @@
+"""The quadratic program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qpsvm.arrays import Floats, Matrix
+from qpsvm.errors import InputError
+from qpsvm.qp.validation import as_hessian, as_matrix, as_vector, check_bounds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QP:
+    """Minimise ½xᵀPx + qᵀx subject to Gx ≤ h, Ax = b and lb ≤ x ≤ ub.
+
+    Arguments are validated and converted to float64. Dense matrices stay dense, sparse ones become
+    `csc_array`, and absent parts stay None. Dense float64 arrays are shared, not copied.
+
+    Attributes
+    ----------
+    P : (n, n) matrix
+        Symmetric and positive semidefinite, with both triangles filled.
+    q : (n,) array
+    G, h : (m, n) matrix and (m,) array, or None
+        An infinite entry of h switches its row off.
+    A, b : (p, n) matrix and (p,) array, or None
+    lb, ub : (n,) arrays, or None
+        May hold −∞ and +∞ respectively.
+    """
+
+    P: Matrix
+    q: Floats
+    G: Matrix | None = None
+    h: Floats | None = None
+    A: Matrix | None = None
+    b: Floats | None = None
+    lb: Floats | None = None
+    ub: Floats | None = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(_validated(vars(self), {}))
+
+    def replace(self, **changes: Any) -> "QP":
+        """A QP with some arrays replaced. Only those are validated again."""
+        for name in changes.keys() - vars(self).keys():
+            raise InputError(f"a QP has no array {name!r}; it has {', '.join(vars(self))}")
+        return trusted_qp(**_validated(changes, vars(self)))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The numbers of variables, inequalities and equalities."""
+        return len(self.q), *(0 if v is None else len(v) for v in (self.h, self.b))  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return "QP({} variables, {} inequalities, {} equalities)".format(*self.shape)
+
+
+def trusted_qp(**arrays: Any) -> QP:
+    """A QP from all eight arrays, already in the form that validation gives."""
+    qp = object.__new__(QP)
+    vars(qp).update(arrays)
+    return qp
+
+
+def _validated(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """The eight arrays, from `new` ones and `old` ones that are known to be valid."""
+    arrays = {**old, **new}
+    if "P" in new:
+        arrays["P"] = as_hessian(new["P"])
+    n = arrays["P"].shape[0]
+    if old and n != len(old["q"]):
+        raise InputError(f"P must keep its shape {old['P'].shape}, not {arrays['P'].shape}")
+    for matrix, vector in (("G", "h"), ("A", "b")):
+        if (arrays[matrix] is None) != (arrays[vector] is None):
+            given, missing = (vector, matrix) if arrays[matrix] is None else (matrix, vector)
+            raise InputError(f"{given} was given without {missing}")
+        if new.get(matrix) is not None:
+            arrays[matrix] = as_matrix(matrix, new[matrix], n)
+        if arrays[matrix] is not None and (matrix in new or vector in new):
+            arrays[vector] = as_vector(vector, arrays[vector], arrays[matrix].shape[0])
+    for name in ("q", "lb", "ub"):
+        if name in new and (name == "q" or new[name] is not None):
+            arrays[name] = as_vector(name, new[name], n)
+    check_bounds(arrays["lb"], arrays["ub"])
+    return arrays

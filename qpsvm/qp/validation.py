@@ -1,0 +1,142 @@
+"""Turning a caller's arguments into float64 arrays, or saying what is wrong with them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from qpsvm.arrays import Floats, Matrix
+from qpsvm.errors import InputError
+from qpsvm.memory import require_memory
+from qpsvm.tolerances import ASYMMETRY, INDEFINITE
+
+# The one infinity that each vector may hold: the one that switches its constraint off.
+NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
+
+
+def as_vector(name: str, value: Any, length: int) -> Floats:
+    """A contiguous vector of `length` numbers. A single number serves as lb or ub for all."""
+    vector = _as_floats(name, value.toarray() if sparse.issparse(value) else value)
+    if vector.ndim == 0 and name in ("lb", "ub"):
+        vector = np.full(length, vector)
+    if vector.size != length or vector.squeeze().ndim > 1:
+        raise InputError(f"{name} must have shape ({length},), not {vector.shape}")
+    vector = vector.reshape(length)
+    finite = np.isfinite(vector)
+    if not finite.all():
+        for i in np.flatnonzero(~finite & (vector != NO_BOUND.get(name, 0.0)))[:1]:
+            raise InputError(f"{name}[{i}] is {_describe(vector[i])}")
+    return vector
+
+
+def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
+    """A finite C-ordered or CSC matrix, square if `width` is None. A vector is one row."""
+    if sparse.issparse(value):
+        matrix = sparse.csc_array(value.reshape(1, -1) if value.ndim == 1 else value, copy=True)
+        matrix.data = _as_floats(name, matrix.data)
+        matrix.sum_duplicates()
+    else:
+        matrix = _as_floats(name, value)
+        matrix = matrix.reshape(0, width or 0) if matrix.shape == (0,) else np.atleast_2d(matrix)
+    if matrix.ndim != 2 or matrix.shape[1] != (width or matrix.shape[0]):
+        expected = "be square" if width is None else f"have shape (rows, {width})"
+        raise InputError(f"{name} must {expected}, not {matrix.shape}")
+    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+        entries = sparse.coo_array(matrix)
+        at = np.argmin(np.isfinite(entries.data))
+        where = f"{name}[{entries.row[at]}, {entries.col[at]}]"
+        raise InputError(f"{where} is {_describe(entries.data[at])}")
+    return matrix
+
+
+def as_hessian(value: Any) -> Matrix:
+    """P, exactly symmetric, and positive semidefinite up to rounding."""
+    shape = getattr(value, "shape", ())
+    if len(shape) == 2 and not sparse.issparse(value):
+        what = f"factorising a dense {shape[0]:,} × {shape[1]:,} P"
+        require_memory(16 * shape[0] * shape[1], what, "pass P as a sparse matrix")
+    P = as_matrix("P", value, None)
+    if P.shape[0] == 0:
+        raise InputError("P is empty: the problem has no variables")
+    diagonal = P.diagonal()
+    if diagonal.min() < 0:
+        i = diagonal.argmin()
+        raise InputError(f"P is not positive semidefinite: P[{i}, {i}] is {diagonal[i]:g}")
+    if (P != P.T).sum():
+        P = _symmetrised(P, diagonal)
+    if (P != 0).sum() > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
+        raise InputError(
+            "P is not positive semidefinite: scaled to a unit diagonal, it has a negative "
+            f"eigenvalue beyond {INDEFINITE:g} of the largest"
+        )
+    return P
+
+
+def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
+    """Refuse crossed bounds, which one multiplier per variable cannot prove infeasible."""
+    if lb is not None and ub is not None and (lb > ub).any():
+        i = np.argmax(lb > ub)
+        raise InputError(f"lb[{i}] = {lb[i]} exceeds ub[{i}] = {ub[i]}")
+
+
+def _as_floats(name: str, value: Any) -> Floats:
+    try:
+        if value is None or np.ma.is_masked(value):
+            raise ValueError("values are missing")
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufO":
+            raise ValueError(f"its type is {array.dtype}")
+        return np.asarray(array, np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+
+
+def _describe(value: float) -> str:
+    return "NaN" if math.isnan(value) else f"{value}, an infinity that is not allowed there"
+
+
+def _symmetrised(P: Matrix, diagonal: Floats) -> Matrix:
+    skew, root = sparse.coo_array(P - P.T), np.sqrt(diagonal)
+    beyond = abs(skew.data) > ASYMMETRY * root[skew.row] * root[skew.col]
+    if beyond.any():
+        i, j = skew.row[beyond][0], skew.col[beyond][0]
+        raise InputError(
+            f"P is not symmetric: P[{i}, {j}] is {P[i, j]:g} but P[{j}, {i}] is {P[j, i]:g}; "
+            "pass the whole matrix, not one triangle"
+        )
+    return as_matrix("P", P / 2 + P.T / 2, None)
+
+
+def _is_semidefinite(P: Matrix, diagonal: Floats) -> bool:
+    flat = diagonal == 0
+    if flat.any() and (P[:, flat] != 0).sum():
+        return False
+    # The scaled matrix's largest eigenvalue is at least 1, which settles nearly every case.
+    if _is_definite(P, INDEFINITE * diagonal + flat):
+        return True
+    from scipy.sparse.linalg import eigsh
+
+    scale = sparse.diags_array(1 / np.sqrt(diagonal + flat))
+    start = np.random.default_rng(0).standard_normal(len(diagonal))
+    largest = eigsh(scale @ P @ scale, 1, which="LA", v0=start, tol=1e-3)[0][0]
+    return _is_definite(P, INDEFINITE * largest * diagonal + flat)
+
+
+def _is_definite(P: Matrix, shift: Floats) -> bool:
+    """Whether elimination on P + diag(shift) meets only positive pivots."""
+    if not sparse.issparse(P):
+        shifted = P.copy()
+        shifted.reshape(-1)[:: len(P) + 1] += shift
+        return bool(lapack.dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0)
+    from scipy.sparse.linalg import splu
+
+    shifted = (P + sparse.diags_array(shift)).tocsc()
+    if (2 * shifted.diagonal() > abs(shifted).sum(axis=0)).all():  # Diagonally dominant.
+        return True
+    try:
+        factor = splu(shifted, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:  # A zero pivot.
+        return False
+    return bool((factor.perm_r == factor.perm_c).all() and (factor.U.diagonal() > 0).all())
