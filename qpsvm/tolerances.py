@@ -23,6 +23,9 @@ NEGLIGIBLE_COEFFICIENT = 16 * ROUNDING
 # factorable, and slows convergence only along directions that inner products cannot resolve.
 MIN_PROXIMAL_WEIGHT = 1e-12
 
+# The relative gap at which the interior-point guess tells bound multipliers from free ones.
+INTERIOR_GAP = 1e-8
+
 # General QPs
 
 # A negative eigenvalue of a unit-diagonal matrix counts as rounding up to this share of the

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from qpsvm.errors import InputError
+from qpsvm.qp.status import Status
 
 _NO_OPTIONS: Mapping[str, Any] = MappingProxyType({})
 
@@ -37,6 +38,12 @@ class Settings(NamedTuple):
     def seconds_left(self) -> float:
         """The time until the deadline: infinite without one, and never negative."""
         return max(self.deadline - perf_counter(), 0.0)
+
+    def limit_reached(self, iterations: int) -> Status | None:
+        """The limit that stops a solver which has taken `iterations`, if any does."""
+        if self.max_iter is not None and iterations >= self.max_iter:
+            return Status.iteration_limit
+        return Status.time_limit if perf_counter() >= self.deadline else None
 
     def after(self, iterations: int) -> "Settings":
         """These settings once `iterations` of the allowance are spent."""

@@ -1,0 +1,115 @@
+"""Solving a dual given by dense rows: a start, if one pays, and then the pivot loop."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.activeset.driver import run
+from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.state import (
+    ACTIVE,
+    PIVOTS,
+    SIZE,
+    WAITING,
+    Dual,
+    State,
+    allocate,
+    start_from,
+    view_state,
+)
+from qpsvm.arrays import Floats
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.tolerances import NEARLY_DEPENDENT
+
+# From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
+# and up to this many it does so fast enough for Ctrl-C.
+_BULK_ROWS = range(200, 2000)
+
+
+class DualResult(NamedTuple):
+    """An unverified outcome. With `infeasible`, `multipliers` holds the ray."""
+
+    status: Status
+    multipliers: Floats
+    point: Floats
+    iterations: int
+
+
+def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> DualResult:
+    """Solve by the quickest route. `start` need only be near the answer."""
+    count, width = dual.rows.shape
+    bounded = np.isfinite(dual.upper)
+    if dual.lower.any() or bounded.any() != bounded.all():
+        return pivot_from(dual, settings, start)
+    affordable = _interior_cost_in_pivots(count, width)
+    expected = 4 * min(count, width) + (count // 2 if bounded[0] else 0)
+    spent = 0
+    if start is not None or expected <= affordable:
+        # Pivot for as long as the guess would have taken, so that a bad bet at most doubles it.
+        allowed = 2 * max(affordable, expected) if start is None else affordable
+        if settings.max_iter is not None and settings.max_iter <= allowed:
+            return pivot_from(dual, settings, start)
+        result = pivot_from(dual, settings._replace(max_iter=allowed), start)
+        if result.status != Status.iteration_limit:
+            return result
+        spent = result.iterations
+    guess, steps = interior_guess(dual, settings.after(spent))
+    result = pivot_from(dual, settings.after(spent + steps), guess)
+    return result._replace(iterations=spent + steps + result.iterations)
+
+
+def _interior_cost_in_pivots(count: int, width: int) -> int:
+    """From rough costs in nanoseconds: BLAS does 30 multiply-adds in the time a pivot does 4."""
+    step = 120_000 + count * (60 + 3 * width) + (count + width) * width**2 // 60
+    pivot = 600 + (8 * min(count, width) + count // 8) * (width + 16) // 5
+    return 15 * step // pivot
+
+
+def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResult:
+    """Solve by the pivot loop alone."""
+    floats, integers = allocate(*dual.rows.shape)
+    state = view_state(floats, integers)
+    if start is not None:
+        start = np.clip(start, dual.lower, dual.upper)
+        start_from(
+            dual, state, balanced(start, dual.rows[:, -1], dual.upper) if dual.intercept else start
+        )
+        _factor_in_bulk(dual, state)
+    status = run(dual, floats, integers, settings)
+    multipliers = state.ray if status == Status.infeasible else state.multipliers
+    return DualResult(status, multipliers.copy(), state.point.copy(), int(integers[PIVOTS]))
+
+
+def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
+    """Lower non-negative multipliers until border·multipliers = 0, keeping most on their bounds."""
+    imbalance = float(border @ multipliers)
+    shares = np.maximum(np.sign(imbalance) * border, 0.0) * multipliers
+    inside = np.where(multipliers < upper, shares, 0.0)
+    total = inside.sum()
+    if total >= abs(imbalance):
+        return np.where(
+            inside > 0, multipliers * (1 - abs(imbalance) / (total or 1.0)), multipliers
+        )
+    shares -= inside
+    kept = np.clip(np.cumsum(shares) - (abs(imbalance) - total), 0.0, shares)
+    fraction = np.divide(kept, shares, out=np.ones(len(shares)), where=shares > 0)
+    return np.where(inside > 0, 0.0, multipliers * fraction)
+
+
+def _factor_in_bulk(dual: Dual, state: State) -> None:
+    """Take in the waiting rows, heaviest first, up to the first that may depend on the others."""
+    waiting = np.flatnonzero(state.places == WAITING)
+    chosen = waiting[np.argsort(-np.abs(state.multipliers[waiting]))][: len(state.active)]
+    if len(chosen) not in _BULK_ROWS:
+        return
+    rows = dual.rows[chosen]
+    basis, triangle = np.linalg.qr(rows.T)
+    independent = np.abs(triangle.diagonal()) > NEARLY_DEPENDENT * np.linalg.norm(rows, axis=1)
+    size = len(chosen) if independent.all() else int(independent.argmin())
+    state.factor.basis[:size] = basis.T[:size]
+    state.factor.triangle[:size, :size] = triangle[:size, :size]
+    state.factor.magnitude[:] = np.abs(rows).max(axis=0)
+    state.active[:size] = chosen[:size]
+    state.places[chosen[:size]] = ACTIVE
+    state.counters[SIZE] = size
