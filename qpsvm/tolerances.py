@@ -39,3 +39,53 @@ BACKEND_AIM = 1e-2
 BACKEND_FLOOR = 1e-13
 # Their own test for infeasibility, tight enough that a thin feasible set is not taken for none.
 BACKEND_INFEASIBLE = 1e-10
+# A bound this many times the scale of x away ruins their starting point, and waits for a second try.
+FAR_BOUND = 1e7
+# The second try aims at this share of the first one's tolerance.
+SECOND_AIM = 1e-3
+# A warm start without multipliers expects a row to bind if x is this near it, relative to x.
+TIGHT = 1e-7
+# In a certificate, a number counts as at least this share of the largest of its kind, so that a
+# residual's size does not vanish with it.
+SIZE_FLOOR = 1e-4
+# Terms that cancel count for at most this multiple of the objective's own, so that huge multipliers
+# or a huge x cannot excuse a wrong answer.
+CANCELLATION = 1e3
+# The active-set solver refines until its residuals are this small beside their terms, or stall,
+REFINED = 1e-11
+# and until they are this share of a tighter tolerance, so that they pass however they are summed.
+HEADROOM = 0.1
+# The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
+DEFINITE_PIVOT = 1e-11
+# Proximal weights to try in turn, in balanced units. Large ones are slow and small ones lose digits.
+PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12, 1e-3)
+# What a Farkas vector or a ray may leave of each sum that must vanish, relative to its terms.
+RAY_RESIDUAL = 1e-13
+# The sum that must be negative has to beat that residual, or rounding, by this factor.
+RAY_MARGIN = 1e3
+# Shares of a ray's largest entry under which, in turn, entries are tried as noise.
+RAY_NOISE = (1e-12, 1e-8, 1e-5)
+# Singular values of an equilibrated system that count as zero, in cleaning rays and in gradients.
+NULL_VALUE = 1e-10
+
+# Maximum margins. Scores are 1 on the margin, so these need no scale.
+
+# The violation that the active-set solver leaves alone. Ties in the data make many of this size.
+SCORE_SLACK = 1e-11
+# A row this close to a score of 1, besides rounding, is on the margin.
+ON_MARGIN = 1e-8
+# Beyond this relative rounding a certificate proves too little, and the solve ends undecided.
+MAX_CERTIFICATE_ROUNDING = 1e-5
+# A multiplier this close to a bound, relative to the sum of all, is on it.
+NEGLIGIBLE_MULTIPLIER = 4 * ROUNDING
+# Two weighted means coincide when each feature differs by this share of its range in their rows.
+COINCIDENT = 8 * ROUNDING
+# A kernel witness counts only if its rows' other eigenvalues exceed this share of the largest.
+# Otherwise its zero may be the end of a decaying spectrum that float64 cannot follow.
+RESOLVED_EIGENVALUE = 1e-10
+# Inner products of uncentred rows lose the digits of (offset / spread)². Past this, centre first.
+LARGE_OFFSET = 30.0
+# Lengths whose squares, and the multipliers that go as their inverse squares, stay in range.
+SMALLEST_SPREAD, LARGEST_SPREAD = 1e-130, 1e140
+# The accuracy asked of an external backend when polishing follows, which needs only the support.
+BEFORE_POLISH = 1e-4

@@ -17,7 +17,7 @@ from qpsvm.tolerances import EPS, MIN_PROXIMAL_WEIGHT, ROUNDING
 _MAX_STEPS = 60
 _MAX_SETBACKS = 8
 # Proximal weights to begin with, relative to the mean squared row, and their fall in each step.
-_COLD_WEIGHT, _WARM_WEIGHT, _SHRINK = 0.1, 0.01, 4.0
+_COLD_WEIGHT, _WARM_WEIGHT, _SHRINK = 0.1, 1e-3, 4.0
 
 
 class GramDual(NamedTuple):
@@ -94,17 +94,19 @@ class _Search:
             self.setbacks += 1
             return False
         shortfalls = self._shortfalls(reached)
-        leaving = self.free & ((reached <= dual.lower) | (reached >= dual.upper))
+        clipped = np.clip(reached, dual.lower, dual.upper)
+        leaving = np.abs(reached - clipped) > ROUNDING * np.abs(reached).sum()
         noise = max(dual.slack, EPS * self.scale * float(np.linalg.norm(reached)))
         entering = ~self.free & self._pulled_inwards(reached, shortfalls, noise)
         moves = int(np.count_nonzero(leaving) + np.count_nonzero(entering))
-        self.multipliers = np.clip(reached, dual.lower, dual.upper)
+        self.multipliers = clipped
         self.shortfalls = self._shortfalls(self.multipliers) if leaving.any() else shortfalls
         if not moves:
             return self._settle(noise)
-        free = (self.free & ~leaving) | entering
-        # The equality needs a free row to hold it.
-        self.free = free if free.any() or dual.border is None else self.free
+        self.free = (self.free & ~leaving) | entering
+        if dual.border is not None and not self.free.any():  # The equality needs a row to hold it.
+            able = self._pulled_inwards(clipped, -dual.border * (dual.border @ clipped), 0.0)
+            self.free[np.where(able, np.abs(shortfalls), np.inf).argmin()] = True
         self._adapt_weight(moves)
         return False
 

@@ -5,7 +5,7 @@ import math
 from qpsvm.activeset.state import Factor
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill, rotate
+from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill, rotate, widen
 from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
 
 # Two sweeps suffice unless the features' scales differ by many orders of magnitude.
@@ -15,8 +15,7 @@ _MAX_SWEEPS = 4
 @subkernel
 def append(factor: Factor, size: int, row: Floats, coefficients: Floats) -> bool:
     """Add `row`, or return False and write it as Σ coefficientsᵢ × active row i."""
-    for j in range(len(row)):
-        factor.magnitude[j] = max(factor.magnitude[j], abs(row[j]))
+    widen(factor.magnitude, row, 0.0)
     coefficients = coefficients[:size]
     length = _orthogonalise(factor, row, coefficients)
     full = size == len(factor.basis)

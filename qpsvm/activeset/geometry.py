@@ -7,6 +7,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from qpsvm.arrays import Floats, Indices
+from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.simd import add
 
 # Given r and e, returns x and t with (Q[face, face] + weight·I)x + t·border = r and border·x = e.
 # Without a border, t is 0.
@@ -21,6 +23,12 @@ class Geometry(Protocol):
     def times(self, weights: Floats) -> Floats:
         """Q·weights."""
 
+    def image(self, weights: Floats) -> Floats:
+        """The running sum that `sweep` keeps, for these weights."""
+
+    def sweep(self, order: Indices, box: Floats, weights: Floats, image: Floats) -> None:
+        """Take a `coordinate_step` on each row in `order`."""
+
     def face_solver(self, face: Indices, weight: float, border: Floats | None) -> FaceSolver:
         """Prepare to solve on the rows `face`. May raise `numpy.linalg.LinAlgError`."""
 
@@ -34,6 +42,11 @@ class Gram:
 
     def times(self, weights: Floats) -> Floats:
         return self.matrix @ weights
+
+    image = times
+
+    def sweep(self, order: Indices, box: Floats, weights: Floats, image: Floats) -> None:
+        _sweep(self.matrix, order, box, weights, image)
 
     def face_solver(self, face: Indices, weight: float, border: Floats | None) -> FaceSolver:
         block = self.matrix.take(face, axis=0)
@@ -52,6 +65,27 @@ class Gram:
             return x - shift * response, shift
 
         return solve_bordered
+
+
+@subkernel
+def coordinate_step(box: Floats, row: int, score: float, weights: Floats) -> float:
+    """Minimise over one weight, and return its change.
+
+    The lines of `box` hold the targets, the lower and upper bounds, and Q's diagonal.
+    """
+    before = weights[row]
+    if box[3, row] > 0:
+        free = before + (box[0, row] - score) / box[3, row]
+        weights[row] = min(max(free, box[1, row]), box[2, row])
+    return float(weights[row] - before)
+
+
+@kernel
+def _sweep(matrix: Floats, order: Indices, box: Floats, weights: Floats, scores: Floats) -> None:
+    for row in order:
+        change = coordinate_step(box, row, scores[row], weights)
+        if change != 0:
+            add(scores, change, matrix[row])
 
 
 def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:

@@ -46,6 +46,12 @@ class _Lanes:
         return _Lanes(self.builder, _call(self.builder, "llvm.fabs.v8f64", _VECTOR, self.value))
 
 
+def _maximum(a: Any, b: Any) -> Any:
+    builder = a.builder
+    larger = builder.select(builder.fcmp_ordered(">", a.value, b.value), a.value, b.value)
+    return _Lanes(builder, larger)
+
+
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
@@ -186,6 +192,12 @@ def add_abs(out: Any, factor: Any, x: Any) -> Any:
 def add_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
     """out += factor · (x − centre), where `centre` is an array or a number."""
     return (out + factor * (x - centre),)
+
+
+@_vectorised
+def widen(out: Any, x: Any, centre: Any) -> Any:
+    """out = max(out, |x − centre|), where `centre` is an array or a number."""
+    return (_maximum(out, abs(x - centre)),)
 
 
 @_vectorised

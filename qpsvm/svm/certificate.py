@@ -1,0 +1,158 @@
+"""The one judge of every answer. docs/solver.md derives its bounds.
+
+It sees the caller's data, a separator and multipliers, and nothing of how they were found.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Floats, Indices, Matrix, Signs
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_dot, abs_sum, dot
+from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
+from qpsvm.svm.kernels import Expansion
+from qpsvm.tolerances import COINCIDENT, MAX_CERTIFICATE_ROUNDING, ROUNDING
+
+Separator = Hyperplane | Expansion
+
+
+class Certificate(NamedTuple):
+    """How far a model can be from the optimum.
+
+    Attributes
+    ----------
+    gap : float
+        Relative: between the two margin bounds, or the soft margin's primal and dual objectives.
+    violation : float
+        How far the lowest row scores below 1. It is 0 for a soft margin, where slack absorbs it.
+    margin_lower, margin_upper : float or None
+        For the hard margin, bounds on the best margin that allow for their own rounding.
+    rounding : float
+        The part of `gap` and `violation` that float64 may force on this data.
+    """
+
+    gap: float
+    violation: float
+    margin_lower: float | None
+    margin_upper: float | None
+    rounding: float
+
+    def holds(self, tol: float) -> bool:
+        """Whether it proves the model optimal to `tol`."""
+        return proves(self.gap, self.violation, self.rounding, tol)
+
+
+class DualEvidence(NamedTuple):
+    """What multipliers α say, with v = Σ αᵢyᵢxᵢ."""
+
+    total: float  # Σ α
+    length: float  # ‖v‖ as computed, and as short and as long as rounding allows
+    shortest: float
+    longest: float
+    score_noise: float  # the rounding in a support row's score
+
+
+def dual_evidence(
+    X: Matrix, rows: Indices, signs: Signs, alpha: Floats, intercept: bool, separator: Separator
+) -> DualEvidence:
+    """Weigh the multipliers `alpha` of X's `rows`, whose labels are `signs`."""
+    coefficients = np.empty(len(rows))
+    total = balance_classes(alpha, signs, intercept, coefficients)
+    if isinstance(separator, Hyperplane):
+        v, reach = weighted_sum(X, rows, coefficients, separator.centre)
+        return DualEvidence(*weigh(total, v, reach, separator.w, separator.offset))
+    # An expansion is v itself, and its rounding is that of the kernel values.
+    total = min(total, float(np.abs(separator.coefficients).sum()))
+    noise = ROUNDING * (total * separator.largest + abs(separator.offset))
+    squared, doubt = separator.norm**2, noise * total
+    lengths = (math.sqrt(max(squared + change, 0.0)) for change in (0.0, -doubt, doubt))
+    return DualEvidence(total, *lengths, noise)  # type: ignore[call-arg]
+
+
+def hard_certificate(lowest: float, norm: float, evidence: DualEvidence) -> Certificate:
+    """Judge a separator of length `norm` whose lowest signed score is `lowest`."""
+    return Certificate(*bracket(lowest, norm, *evidence))
+
+
+def soft_certificate(objective: float, evidence: DualEvidence) -> Certificate:
+    """Judge a separator by its primal objective. The multipliers must be within their costs."""
+    total, length, shortest, _, noise = evidence
+    gap = abs(objective - (total - length**2 / 2)) / objective
+    rounding = (4 * noise * total + (length**2 - shortest**2) / 2) / objective
+    return Certificate(gap, 0.0, None, None, rounding)
+
+
+@kernel
+def proves(gap: float, violation: float, rounding: float, tol: float) -> bool:
+    """The test that every model must pass. NaN fails it."""
+    allowed = tol + rounding
+    return (
+        gap <= allowed and violation <= allowed and rounding <= max(tol, MAX_CERTIFICATE_ROUNDING)
+    )
+
+
+@kernel
+def balance_classes(alpha: Floats, signs: Signs, intercept: bool, coefficients: Floats) -> float:
+    """Write αy, with the heavier class scaled down to match if there is an intercept; sum α."""
+    positive = negative = 0.0
+    for i in range(len(alpha)):
+        coefficients[i] = max(alpha[i], 0.0) * signs[i]
+        positive += max(coefficients[i], 0.0)
+        negative += max(-coefficients[i], 0.0)
+    if intercept:
+        for i in range(len(alpha)):
+            own, other = (positive, negative) if signs[i] > 0 else (negative, positive)
+            if own > other:
+                coefficients[i] *= other / own
+    return float(abs_sum(coefficients))
+
+
+@kernel
+def weigh(
+    total: float, v: Floats, reach: Floats, w: Floats, offset: float
+) -> tuple[float, float, float, float, float]:
+    """The fields of `DualEvidence`. Each feature of v is doubted by its own rounding."""
+    shortest = longest = 0.0
+    for j in range(len(v)):
+        doubt = ROUNDING * total * reach[j]
+        low, high = max(abs(v[j]) - doubt, 0.0), abs(v[j]) + doubt
+        shortest += low * low
+        longest += high * high
+    noise = ROUNDING * (abs_dot(reach, w) + abs(offset))
+    return total, math.sqrt(dot(v, v)), math.sqrt(shortest), math.sqrt(longest), noise
+
+
+@kernel
+def bracket(
+    lowest: float,
+    norm: float,
+    total: float,
+    length: float,
+    shortest: float,
+    longest: float,
+    noise: float,
+) -> tuple[float, float, float, float, float]:
+    """The fields of a hard margin's `Certificate`.
+
+    The separator achieves lowest/‖w‖. Nothing beats ‖v‖/Σα, which is half the distance between two
+    points of the classes' hulls. The model's own claim, 1/‖w‖, has to agree with both.
+    """
+    violation = 0.0 if lowest >= 1 else 1 - lowest
+    if not (total > 0 and norm > 0 and length > 0):
+        return math.inf, violation, 0.0, longest / total if total > 0 else math.inf, 0.0
+    achieved, claimed, upper = lowest / norm, 1 / norm, length / total
+    gap = 1 - min(achieved, claimed, upper) / max(achieved, claimed, upper)
+    lower = max(lowest - noise, 0.0) / norm * (1 - ROUNDING)
+    rounding = noise + 1 - shortest / length + ROUNDING
+    return gap, violation, lower, longest / total * (1 + ROUNDING), rounding
+
+
+@kernel
+def means_coincide(total: float, v: Floats, reach: Floats) -> bool:
+    """Whether the classes' weighted means agree to rounding in every feature."""
+    for j in range(len(v)):
+        if not abs(v[j]) <= COINCIDENT * total * reach[j]:
+            return False
+    return 0 < total < math.inf

@@ -1,0 +1,129 @@
+"""A linear separator, and the two products with the data that it needs, taken about a centre."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from scipy import sparse
+
+from qpsvm.arrays import Array, Floats, Indices, Matrix
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import add_centred, centred_dot, fill, widen
+from qpsvm.compiled.threads import blocks
+
+# Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
+_COPY_BLOCK = 1 << 17
+_COLUMN_STRIP = 2048
+
+
+class Hyperplane(NamedTuple):
+    """The function w·(x − centre) + offset. Far from the origin, w·x + b would lose digits."""
+
+    centre: Floats
+    w: Floats
+    offset: float
+
+    @property
+    def norm(self) -> float:
+        """‖w‖."""
+        return math.sqrt(self.w @ self.w)
+
+    def scaled(self, factor: float) -> "Hyperplane":
+        """This function times `factor`."""
+        return Hyperplane(self.centre, factor * self.w, factor * self.offset)
+
+    def scores(self, X: Matrix) -> Floats:
+        """Its value at each row, which is not finite wherever the row is not."""
+        if sparse.issparse(X):
+            return self._sparse_scores(X)
+        scores = np.empty(X.shape[0])
+        if _is_readable(X) and X.flags.c_contiguous:
+            score_rows(X, self.centre, self.w, self.offset, scores)
+        elif _is_readable(X) and _has_contiguous_columns(X):
+            # Some rows of a Fortran array are contiguous in neither order, so pass what they span.
+            step = X.strides[1] // X.itemsize
+            span = as_strided(
+                X, (step * (X.shape[1] - 1) + len(X),), (X.itemsize,), writeable=False
+            )
+            _score_columns(span, step, self.centre, self.w, self.offset, scores)
+        else:
+            for block in blocks(len(X), _COPY_BLOCK // X.shape[1]):
+                score_rows(dense(X[block]), self.centre, self.w, self.offset, scores[block])
+        return scores
+
+    def _sparse_scores(self, X: Matrix) -> Floats:
+        centred = np.flatnonzero(self.centre)
+        if not len(centred):
+            return np.asarray(X @ self.w + self.offset)
+        scores = np.asarray(X @ np.where(self.centre == 0, self.w, 0.0))
+        part, columns = (
+            Hyperplane(self.centre[centred], self.w[centred], self.offset),
+            X[:, centred],
+        )
+        for block in blocks(len(scores), _COPY_BLOCK // len(centred)):
+            scores[block] += part.scores(dense(columns[block]))
+        return scores
+
+
+def dense(X: Matrix) -> Floats:
+    """Rows as a C-ordered float64 array, copied only if need be."""
+    return np.ascontiguousarray(X.toarray() if sparse.issparse(X) else X, np.float64)
+
+
+def _is_readable(X: Array) -> bool:
+    return X.dtype in (np.float64, np.float32) and X.flags.aligned
+
+
+def _has_contiguous_columns(X: Array) -> bool:
+    return X.strides[0] == X.itemsize and X.strides[1] > 0
+
+
+def weighted_sum(
+    X: Matrix, rows: Indices, weights: Floats, centre: Floats
+) -> tuple[Floats, Floats]:
+    """Σ weightsᵢ(X[rowsᵢ] − centre), and each feature's largest distance from the centre."""
+    total, reach = np.zeros((2, X.shape[1]))
+    if sparse.issparse(X):
+        chosen, centred = X[rows], np.flatnonzero(centre)
+        total += chosen.T @ weights
+        np.maximum.at(reach, chosen.indices, np.abs(chosen.data))
+        if len(centred):
+            part = dense(chosen[:, centred])
+            everyone = np.arange(len(rows))
+            total[centred], reach[centred] = weighted_sum(part, everyone, weights, centre[centred])
+    elif _is_readable(X) and X.flags.c_contiguous:
+        accumulate(X, rows, weights, centre, total, reach)
+    else:
+        for block in blocks(len(rows), _COPY_BLOCK // X.shape[1]):
+            part = dense(X[rows[block]])
+            accumulate(part, np.arange(len(part)), weights[block], centre, total, reach)
+    return total, reach
+
+
+@kernel
+def accumulate(
+    X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, reach: Floats
+) -> None:
+    """Add to the two results of `weighted_sum`."""
+    for i in range(len(rows)):
+        add_centred(total, weights[i], X[rows[i]], centre)
+        widen(reach, X[rows[i]], centre)
+
+
+@kernel
+def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> None:
+    """Evaluate a hyperplane on C-ordered rows."""
+    for i in range(len(X)):
+        scores[i] = centred_dot(X[i], centre, w) + offset
+
+
+@kernel
+def _score_columns(
+    span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats
+) -> None:
+    for start in range(0, len(scores), _COLUMN_STRIP):
+        strip = scores[start : start + _COLUMN_STRIP]
+        fill(strip, offset)
+        for j in range(len(w)):
+            add_centred(strip, w[j], span[j * step + start :], centre[j])

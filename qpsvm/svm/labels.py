@@ -1,0 +1,99 @@
+"""Turning any two labels into signs."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+
+from qpsvm.arrays import Array, Signs
+from qpsvm.errors import InputError
+
+
+def read_labels(y: Any, count: int) -> Array:
+    """y as a vector of `count` labels."""
+    labels = y if type(y) is np.ndarray else label_array(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise InputError(f"y must be a vector or a column of labels, not of shape {labels.shape}")
+    if len(labels) != count:
+        raise InputError(f"X has {count} rows but y has {len(labels)} labels; the lengths differ")
+    if not count:
+        raise InputError("X and y are empty")
+    return labels
+
+
+def label_array(y: Any) -> Array:
+    """y as an array of any shape, in which missing labels stay recognisable."""
+    try:
+        labels = np.asarray(y)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y must be a rectangular array of labels: {error}") from None
+    if np.ma.is_masked(y):
+        return np.where(np.ma.getmask(y), np.array(None), labels)
+    # NumPy would spell a NaN among strings as "nan".
+    return (
+        np.asarray(y, object)
+        if labels.dtype.kind in "US" and isinstance(y, list | tuple)
+        else labels
+    )
+
+
+def encode(labels: Array) -> tuple[Array, Signs]:
+    """The two sorted classes, and −1 or +1 for each label."""
+    try:
+        first = labels == labels[:1]
+        other = first.argmin()
+        second = labels == labels[other : other + 1]
+        complete = np.count_nonzero(first) + np.count_nonzero(second) == len(labels)
+        a, b = labels[0], labels[other]
+        if complete and other and labels.dtype.kind != "c" and not (is_missing(a) or is_missing(b)):
+            negative, positive = (first, second) if a < b else (second, first)
+            classes = labels.take((0, other) if a < b else (other, 0))
+            return _plain(classes), positive.view(np.int8) - negative.view(np.int8)
+    except (TypeError, ValueError):
+        pass
+    refuse_labels(labels)
+
+
+def _plain(classes: Array) -> Array:
+    """Python strings and numbers as an ordinary array, which saves without pickle."""
+    if classes.dtype.kind not in "OT":
+        return classes
+    plain = np.array(classes.tolist())
+    return plain if plain.shape == (2,) and (plain == classes).all() else classes
+
+
+def is_missing(label: Any) -> bool:
+    """Whether a label is None, NaN, NaT, pandas' NA or an infinity."""
+    if isinstance(label, float | np.floating):
+        return not math.isfinite(label)
+    try:
+        return label is None or bool(label != label)
+    except (TypeError, ValueError):
+        return True
+
+
+def refuse_labels(labels: Array, first_row: int = 0) -> NoReturn:
+    """Raise the InputError that says why `labels` are not two classes."""
+    if labels.dtype.kind == "c":
+        raise InputError("y holds complex numbers, which cannot be labels")
+    # Only objects need a look at each one.
+    suspects = labels != labels if labels.dtype.kind != "O" else np.ones(len(labels), bool)
+    if labels.dtype.kind == "f":
+        suspects |= np.isinf(labels)
+    for row in np.flatnonzero(suspects):
+        if is_missing(labels[row]):
+            raise InputError(f"y has a missing label ({labels[row]}) at row {first_row + row}")
+    try:
+        classes = np.unique(labels)
+    except TypeError:
+        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+        raise InputError(f"y mixes labels that cannot be sorted: {kinds}") from None
+    shown = ", ".join(map(repr, classes[:5].tolist())) + ", ..." * (len(classes) > 5)
+    if len(classes) == 1:
+        raise InputError(f"y has only one class ({shown}); it needs two")
+    raise InputError(
+        f"y has {len(classes)} classes ({shown}), more than two; "
+        "qpsvm.estimator.MaxMarginClassifier handles several"
+    )

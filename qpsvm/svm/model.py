@@ -1,0 +1,201 @@
+"""The fitted classifier."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.arrays import Array, Floats, Indices, Matrix
+from qpsvm.errors import InputError
+from qpsvm.memory import require_memory
+from qpsvm.svm.certificate import Certificate, Separator
+from qpsvm.svm.hyperplane import Hyperplane
+from qpsvm.svm.inputs import FeatureNames, read_rows
+from qpsvm.svm.source import finite_scores, map_blocks, rows_of
+
+
+class Info(NamedTuple):
+    """Who did what. Times are in seconds, and leave out the passes over the data.
+
+    Attributes
+    ----------
+    backend, backend_status : str
+        The solver, and its own last word on a working set.
+    iterations : int
+        The backend's iterations over all working sets.
+    polish_pivots : int
+        The active-set steps that followed an external backend's.
+    compile_time, solve_time, polish_time : float
+    """
+
+    backend: str
+    backend_status: str
+    iterations: int
+    polish_pivots: int
+    compile_time: float
+    solve_time: float
+    polish_time: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A maximum-margin classifier with its certificate.
+
+    Attributes
+    ----------
+    separator : Hyperplane or Expansion
+        The decision function.
+    classes : (2,) array
+        The sorted labels. The second is the positive class.
+    feature_names : tuple of str, or None
+        The columns of the frame that it was fitted on.
+    shape : (int, int)
+        The shape of the training data.
+    C : float or None
+    support, support_alpha : (k,) arrays
+        The sorted rows with a positive multiplier, and those multipliers.
+    on_margin : int array
+        The sorted rows on an edge of the street.
+    inside, inside_slack : arrays
+        The sorted rows with positive hinge slack, and that slack.
+    objective : float
+    certificate : Certificate
+    info : Info
+    """
+
+    separator: Separator
+    classes: Array
+    feature_names: FeatureNames
+    shape: tuple[int, int]
+    C: float | None
+    support: Indices
+    support_alpha: Floats
+    on_margin: Indices
+    inside: Indices
+    inside_slack: Floats
+    objective: float
+    certificate: Certificate
+    info: Info
+
+    @property
+    def w(self) -> Floats:
+        """The normal of the hyperplane."""
+        return self._hyperplane("w").w
+
+    @property
+    def b(self) -> float:
+        """The intercept. Far from the origin, `centre_score` holds more digits."""
+        if isinstance(self.separator, Hyperplane):
+            return float(self.centre_score - self.w @ self.centre)
+        return self.separator.offset
+
+    @property
+    def centre(self) -> Floats:
+        """A point near the data, from which scores are measured."""
+        return self._hyperplane("centre").centre
+
+    @property
+    def centre_score(self) -> float:
+        """w·centre + b."""
+        return self._hyperplane("centre_score").offset
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel, or None for a linear model."""
+        return None if isinstance(self.separator, Hyperplane) else self.separator.kernel
+
+    @property
+    def margin(self) -> float:
+        """1/‖w‖: the distance from the boundary to an edge of the street."""
+        return 1 / self.separator.norm if self.separator.norm else np.inf
+
+    @property
+    def width(self) -> float:
+        """2/‖w‖: the width of the street."""
+        return 2 * self.margin
+
+    @cached_property
+    def alpha(self) -> Floats:
+        """The multipliers, one per training row, exactly 0 off the support."""
+        return self._per_row(self.support, self.support_alpha)
+
+    @cached_property
+    def slack(self) -> Floats:
+        """The hinge slack max(0, 1 − y·f(x)) of each training row that has any weight."""
+        return self._per_row(self.inside, self.inside_slack)
+
+    def decision_function(self, X: Any) -> Floats:
+        """w·x + b for each row. It is positive on the side of `classes[1]`."""
+        return self._scores(self._read(X))
+
+    def predict(self, X: Any) -> Array:
+        """The label of each row."""
+        return self.classes.take(self.decision_function(X) > 0)
+
+    def distance(self, X: Any) -> Floats:
+        """Each row's signed distance from the boundary, in feature space for a kernel model."""
+        return self.decision_function(X) * self.margin
+
+    def project(self, X: Any) -> Floats:
+        """The nearest point on the hyperplane to each row."""
+        w, rows = self._hyperplane("project").w, self._read(X)
+        if not w.any():
+            raise InputError("w is 0, so there is no hyperplane to project onto; use a larger C")
+        require_memory(16 * rows.shape[0] * len(w), "the dense projection", "project fewer rows")
+        steps = (self._scores(rows) * self.margin)[:, None] * (w * self.margin)
+        return (rows.toarray() if sparse.issparse(rows) else rows) - steps  # type: ignore[no-any-return]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to a versioned `.npz` file, for `qpsvm.load`."""
+        from qpsvm.svm.storage import save
+
+        save(self, path)
+
+    def check_features(self, width: int, names: FeatureNames, what: str = "X") -> None:
+        """Raise InputError unless these are the features that the model was fitted on."""
+        if width != self.shape[1]:
+            raise InputError(f"{what} has {width} features, but the model has {self.shape[1]}")
+        fitted = self.feature_names
+        if names is not None and fitted is not None and names != fitted:
+            at = next(i for i in range(width) if names[i] != fitted[i])
+            fault = (
+                "are in another order" if sorted(names) == sorted(fitted) else "have other names"
+            )
+            raise InputError(
+                f"{what}'s columns {fault} than the model's: "
+                f"column {at} is {names[at]!r}, not {fitted[at]!r}"
+            )
+
+    def _read(self, X: Any) -> Matrix:
+        rows, names = read_rows(X)
+        self.check_features(rows.shape[1], names)
+        return rows
+
+    def _scores(self, rows: Matrix) -> Floats:
+        def score(block: slice) -> Floats:
+            return finite_scores(self.separator, rows_of(rows, block), block.start)
+
+        parts = map_blocks(rows, None, score, self.separator)
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
+
+    def _hyperplane(self, name: str) -> Hyperplane:
+        if not isinstance(self.separator, Hyperplane):
+            raise AttributeError(f"a kernel model has no `{name}`: its w lies in feature space")
+        return self.separator
+
+    def _per_row(self, rows: Indices, values: Floats) -> Floats:
+        spread = np.zeros(self.shape[0])
+        spread[rows] = values
+        return spread
+
+    def __repr__(self) -> str:
+        kind = "hard margin" if self.C is None else f"soft margin with C={self.C:g}"
+        kernel = "" if self.kernel is None else f", kernel={self.kernel!r}"
+        return (
+            f"<qpsvm.Model: {kind}{kernel}, margin={self.margin:.6g}, "
+            f"{len(self.support)} support vectors of {self.shape[0]} rows × {self.shape[1]} "
+            f"features, gap={self.certificate.gap:.1e}, backend={self.info.backend!r}>"
+        )

@@ -1,0 +1,138 @@
+"""Solving one subproblem with the active-set solver, from a start or from nothing."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.activeset.block import GramDual, block_pivot
+from qpsvm.activeset.descent import descend
+from qpsvm.activeset.dual import balanced, pivot_from, solve_dual
+from qpsvm.activeset.state import Dual
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.svm.certificate import Separator
+from qpsvm.svm.spaces import NARROW, Effort
+from qpsvm.svm.subproblem import Form, SparseForm, WorkingSet
+from qpsvm.tolerances import NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
+
+
+class Trial(NamedTuple):
+    """An unverified answer to a subproblem.
+
+    With `infeasible` the multipliers are a ray and there is no separator. `inaccurate` with a
+    separator means that the form cannot be taken further, and its answer is only a hint.
+    """
+
+    status: Status
+    multipliers: Floats
+    separator: Separator | None
+
+
+@dataclass
+class Tally:
+    """The work done so far, in the terms of `Info`."""
+
+    backend_status: str = ""
+    iterations: int = 0
+    polish_pivots: int = 0
+    compile_time: float = 0.0
+    solve_time: float = 0.0
+    polish_time: float = 0.0
+
+
+class ActiveSetSolver:
+    """qpsvm's own solver."""
+
+    name = "active_set"
+    external = False
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+
+    def accuracy(self, tol: float) -> float:
+        """The error to expect in a score."""
+        return exact_accuracy(tol)
+
+    def solve(self, form: Form, working: WorkingSet, effort: Effort, settings: Settings) -> Trial:
+        """Solve, and add the work to the tally."""
+        trial, steps = solve_exactly(form, working, effort, settings.after(self.tally.iterations))
+        self.tally.iterations += steps
+        self.tally.backend_status = trial.status.value
+        return trial
+
+
+def pivot_slack(tol: float) -> float:
+    """The violation that a row inside the working set may keep."""
+    return min(SCORE_SLACK, tol / 20)
+
+
+def exact_accuracy(tol: float) -> float:
+    """The violation that a row outside the working set may keep, when answers are exact."""
+    return 10 * pivot_slack(tol)
+
+
+def solve_exactly(
+    form: Form, working: WorkingSet, effort: Effort, settings: Settings
+) -> tuple[Trial, int]:
+    """The answer by block pivoting where that suits, and else by the pivot loop; and the steps."""
+    count = len(working.signs)
+    start = None if effort == Effort.COLD else working.start
+    slack = pivot_slack(settings.tol)
+    bounds = (np.ones(count), np.zeros(count), working.costs)
+    steps = 0
+    if form.geometry is not None and effort < Effort.COLD:
+        matrix_free = isinstance(form, SparseForm)
+        if matrix_free or count > NARROW or effort > Effort.QUICK:
+            border = form.lift * working.signs if form.lift else None
+            problem = GramDual(form.geometry, *bounds, border, slack)
+            guess, steps = descend(problem, settings, start)
+            result = block_pivot(problem, settings.after(steps), guess)
+            steps += result.iterations
+            if matrix_free or result.status != Status.inaccurate:
+                offset = result.shift * form.lift
+                return finished(
+                    form, working, result.status, result.multipliers, None, offset
+                ), steps
+    dual = Dual(form.rows, *bounds, form.lift > 0, slack)
+    solved = (pivot_from if effort == Effort.COLD else solve_dual)(
+        dual, settings.after(steps), start
+    )
+    steps += solved.iterations
+    if solved.status == Status.infeasible:
+        return Trial(solved.status, solved.multipliers, None), steps
+    w, offset = (
+        (solved.point[:-1], solved.point[-1] * form.lift) if form.lift else (solved.point, 0)
+    )
+    return finished(form, working, solved.status, solved.multipliers, w, offset), steps
+
+
+def finished(
+    form: Form,
+    working: WorkingSet,
+    status: Status,
+    multipliers: Floats,
+    w: Floats | None,
+    offset: float,
+) -> Trial:
+    """The trial for a solver's answer, with multipliers that are feasible and clear of noise."""
+    multipliers = np.clip(multipliers, 0.0, working.costs)
+    if form.lift:
+        multipliers = balanced(multipliers, 1.0 * working.signs, working.costs)
+    snap_to_bounds(multipliers, working.costs)
+    return Trial(status, multipliers, form.separator(multipliers, w, float(offset)))
+
+
+@kernel
+def snap_to_bounds(multipliers: Floats, costs: Floats) -> None:
+    """Put each multiplier that is within rounding of a bound on it."""
+    total = abs_sum(multipliers)
+    for i in range(len(multipliers)):
+        negligible = min(NEGLIGIBLE_MULTIPLIER * total, 1e-6 * costs[i])
+        if multipliers[i] <= negligible:
+            multipliers[i] = 0.0
+        elif multipliers[i] >= costs[i] - negligible:
+            multipliers[i] = costs[i]

@@ -1,0 +1,209 @@
+"""All that the working-set loop asks of the data: score these rows, and fetch those."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.compiled.threads import blocks, map_in_threads
+from qpsvm.errors import InputError
+from qpsvm.svm.certificate import Separator
+from qpsvm.svm.hyperplane import Hyperplane
+from qpsvm.svm.inputs import check_finite
+
+Result = TypeVar("Result")
+
+# A pass takes this many numbers at a time: some milliseconds of work for one thread.
+_BLOCK = 1 << 22
+_MAX_BLOCK_ROWS = 1 << 18
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Nearest(NamedTuple):
+    """The lowest-scoring rows of a pass, in any order, and all its rows that are on the margin."""
+
+    rows: Indices
+    scores: Floats
+    on_margin: Indices
+
+
+class Rows(NamedTuple):
+    """Fetched rows: `X[at]`, with their signs. X is the whole data if that is in memory."""
+
+    X: Matrix
+    at: Indices
+    signs: Signs
+
+    def gathered(self) -> Matrix:
+        """The rows alone. `at` is sorted, so all of X needs no copy."""
+        return self.X if len(self.at) == self.X.shape[0] else self.X[self.at]
+
+
+class Source(Protocol):
+    """Labelled rows, wherever they lie. Rows are named by their sorted, global numbers."""
+
+    shape: tuple[int, int]
+    classes: Array
+    # How many rows have been read so far, for progress reports.
+    scanned: int
+
+    def strides(self, size: int) -> list[int]:
+        """The sampling strides to work through, from about `size` rows down to 1."""
+
+    def first_rows(self, stride: int) -> Indices:
+        """One row in `stride`, spread over the data, with both classes among them."""
+
+    def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
+        """Score one row in `stride`, refusing any that is not finite. See `nearest_in_block`."""
+
+    def fetch(self, rows: Indices) -> Rows:
+        """Rows that `first_rows` or `nearest` has named."""
+
+    def check_finite(self) -> None:
+        """Raise InputError unless every row is finite. Free after a full pass."""
+
+
+def nearest_in_block(scores: Floats, count: int, band: float) -> Nearest:
+    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions."""
+    cut = np.partition(scores, count)[count] if len(scores) > count else np.finfo(float).max
+    near = np.flatnonzero(scores <= max(cut, 1 + band))
+    low = scores[near]
+    return lowest(Nearest(near, low, near[np.abs(low - 1) <= band]), count)
+
+
+def merged(parts: list[Nearest], count: int) -> Nearest:
+    """Combine the findings of consecutive blocks."""
+    return lowest(Nearest(*map(np.concatenate, zip(*parts, strict=True))), count)
+
+
+def lowest(found: Nearest, count: int) -> Nearest:
+    """Keep only the `count` lowest rows."""
+    if len(found.rows) <= count:
+        return found
+    kept = np.argpartition(found.scores, count)[:count]
+    return Nearest(found.rows[kept], found.scores[kept], found.on_margin)
+
+
+def finite_scores(separator: Separator, X: Matrix, first_row: int = 0) -> Floats:
+    """Scores of X's rows. Any NaN or infinity in a row shows in its score, so this validates."""
+    scores = separator.scores(X)
+    if not np.isfinite(scores).all():
+        check_finite(X, first_row)
+        cause = (
+            "X's values are too large"
+            if isinstance(separator, Hyperplane)
+            else "the kernel's values"
+        )
+        raise InputError(f"the scores are not finite in float64; check {cause}")
+    return scores
+
+
+def sample(count: int, stride: int) -> Indices:
+    """About one row in `stride`, evenly spread, and jittered to miss any period in the rows.
+
+    Large samples come in runs, which read whole cache lines and pages.
+    """
+    run = min(max(count // stride // 1024, 1), 1024)
+    cells = np.arange(max(count // (stride * run), 1))
+    edges = cells * (count / len(cells))
+    starts = edges.astype(np.int64) + (cells * _GOLDEN % 1 * (stride - 1) * run).astype(np.int64)
+    rows = (np.minimum(starts, count - run)[:, None] + np.arange(run)).ravel()
+    return np.asarray(rows)
+
+
+def map_blocks(
+    X: Matrix, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
+) -> list[Result]:
+    """Run `work` on slices that cover `rows`, or all of X, in threads if it scores a hyperplane."""
+    count = X.shape[0] if rows is None else len(rows)
+    width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
+    pieces = blocks(count, min(_BLOCK // width, _MAX_BLOCK_ROWS))
+    if isinstance(separator, Hyperplane):
+        return map_in_threads(work, pieces)
+    return [work(piece) for piece in pieces]  # BLAS has the cores, and a callable may not be safe.
+
+
+def rows_of(X: Matrix, which: slice | Indices) -> Matrix:
+    """X[which], without the copy that SciPy makes of a whole sparse matrix."""
+    if isinstance(which, slice):
+        return X if which.stop - which.start == X.shape[0] else X[which]
+    if sparse.issparse(X) or not (X.flags.c_contiguous or X.flags.f_contiguous):
+        return X[which]
+    return X.take(which, axis=0) if X.flags.c_contiguous else X.T.take(which, axis=1).T
+
+
+class ArraySource:
+    """An array, a memory map or a sparse matrix. A sign of 0 marks a row with no weight."""
+
+    def __init__(self, X: Matrix, classes: Array, signs: Signs) -> None:
+        self.X, self.classes, self.signs = X, classes, signs
+        self.shape: tuple[int, int] = X.shape
+        self.scanned = 0
+        self._known_finite = False
+        self._has_idle_rows = not signs.all()
+
+    def strides(self, size: int) -> list[int]:
+        ratio = self.shape[0] / size
+        levels = int(np.ceil(np.log(ratio) / np.log(8))) if ratio >= 2 else 0
+        return [round(ratio ** (level / levels)) for level in range(levels, 0, -1)] + [1]
+
+    def first_rows(self, stride: int) -> Indices:
+        rows = sample(self.shape[0], stride) if stride > 1 else np.arange(self.shape[0])
+        present = self.signs[rows]
+        rows = rows[present != 0]
+        for sign in (-1, 1):
+            if (
+                np.count_nonzero(present == sign) < min(len(rows) // 16 + 1, len(present))
+                and stride > 1
+            ):
+                members = np.flatnonzero(self.signs == sign)
+                rows = np.union1d(rows, members[:: len(members) * 16 // (len(present) + 16) + 1])
+        return rows
+
+    def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
+        rows = sample(self.shape[0], stride) if stride > 1 else None
+
+        def search(block: slice) -> Nearest:
+            found = nearest_in_block(self._signed_scores(separator, rows, block), count, band)
+            numbers = (lambda at: at + block.start) if rows is None else rows[block].__getitem__
+            return Nearest(numbers(found.rows), found.scores, numbers(found.on_margin))
+
+        return merged(self._each_block(rows, search, separator), count)
+
+    def signed_scores(self, separator: Separator, rows: Indices | None) -> Floats:
+        """yᵢf(xᵢ) for `rows`, or for all. Rows with no weight score infinity."""
+        score = lambda block: self._signed_scores(separator, rows, block)  # noqa: E731
+        return np.concatenate(self._each_block(rows, score, separator))
+
+    def fetch(self, rows: Indices) -> Rows:
+        return Rows(self.X, rows, self.signs[rows])
+
+    def check_finite(self) -> None:
+        if not self._known_finite:
+            zeros = np.zeros(self.shape[1])
+            flat = Hyperplane(zeros, zeros, 0.0)
+            self._each_block(None, lambda block: len(self._signed_scores(flat, None, block)), flat)
+
+    def _each_block(
+        self, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
+    ) -> list[Result]:
+        results = map_blocks(self.X, rows, work, separator)
+        self._known_finite |= rows is None
+        return results
+
+    def _signed_scores(self, separator: Separator, rows: Indices | None, block: slice) -> Floats:
+        which = block if rows is None else rows[block]
+        try:
+            scores = finite_scores(separator, rows_of(self.X, which), block.start)
+        except InputError:
+            if rows is not None:  # Name the row by its number in X, not in the sample.
+                check_finite(self.X)
+            raise
+        signs = self.signs[which]
+        scores *= signs
+        if self._has_idle_rows:
+            scores[signs == 0] = np.inf
+        self.scanned += len(scores)
+        return scores
