@@ -55,10 +55,13 @@ CANCELLATION = 1e3
 REFINED = 1e-11
 # and until they are this share of a tighter tolerance, so that they pass however they are summed.
 HEADROOM = 0.1
+# An entry of x that a step cancels down to this share was heading for zero exactly.
+VANISHED = 1e-13
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
 # Proximal weights to try in turn, in balanced units. Large ones are slow and small ones lose digits.
-PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12, 1e-3)
+PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12)
+COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
 # What a Farkas vector or a ray may leave of each sum that must vanish, relative to its terms.
 RAY_RESIDUAL = 1e-13
 # The sum that must be negative has to beat that residual, or rounding, by this factor.

@@ -6,7 +6,7 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
-from qpsvm.backends.adapting import Stack, accuracy, check_options, unfinished
+from qpsvm.backends.adapting import Rows, accuracy, check_options, unfinished
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
@@ -22,22 +22,22 @@ class ClarabelBackend:
 
     def solve(self, qp: QP, settings: Settings, start: RawSolution | None) -> RawSolution:
         """Solve from Clarabel's own starting point."""
-        stack = Stack(qp)
+        rows = Rows(qp)
         P = sparse.csc_matrix(sparse.triu(qp.P))
         cones = [
-            clarabel.ZeroConeT(stack.n_equalities),
-            clarabel.NonnegativeConeT(len(stack.rhs) - stack.n_equalities),
+            clarabel.ZeroConeT(rows.n_equalities),
+            clarabel.NonnegativeConeT(len(rows.rhs) - rows.n_equalities),
         ]
         native = native_settings(settings)
         try:
-            result = clarabel.DefaultSolver(P, qp.q, stack.matrix, stack.rhs, cones, native).solve()
+            result = clarabel.DefaultSolver(P, qp.q, rows.matrix, rows.rhs, cones, native).solve()
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if "settings" in str(error).lower():
                 raise InputError(f"clarabel refused the options: {error}") from None
             return RawSolution(Status.inaccurate, native_status=repr(error))
-        return _read(result, stack, settings)
+        return _read(result, rows, settings)
 
 
 def native_options(settings: Settings) -> dict[str, Any]:
@@ -63,9 +63,9 @@ def native_settings(settings: Settings) -> Any:
     return native
 
 
-def _read(result: Any, stack: Stack, settings: Settings) -> RawSolution:
+def _read(result: Any, rows: Rows, settings: Settings) -> RawSolution:
     words, iterations = str(result.status), result.iterations
-    x, duals = np.array(result.x), stack.split(np.array(result.z))
+    x, duals = np.array(result.x), rows.split(np.array(result.z))
     if words.endswith("PrimalInfeasible"):
         return RawSolution(Status.infeasible, None, *duals, words, iterations)
     if words.endswith("DualInfeasible"):

@@ -8,8 +8,9 @@ import cvxpy
 import numpy as np
 from scipy import sparse
 
+from qpsvm.arrays import Floats
 from qpsvm.backends import clarabel, osqp
-from qpsvm.backends.adapting import Stack, accuracy, unfinished
+from qpsvm.backends.adapting import Rows, accuracy, unfinished
 from qpsvm.backends.isolation import isolated, resend_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
@@ -37,18 +38,22 @@ class CVXPYBackend:
         settings = settings._replace(options=options)
         if solver == "CLARABEL":
             clarabel.native_settings(settings)
-        stack = Stack(qp)
-        problem = _model(qp, stack)
+        rows = Rows(qp)
+        problem = _model(qp, rows)
         try:
             with isolated(settings) if solver in ("OSQP", "SCS") else nullcontext():
                 answer = _run(problem, solver, settings)
+                if _VERDICTS.get(answer.status) is Status.unbounded:
+                    return _with_ray(
+                        _read(answer, problem, rows, settings), qp, rows, solver, settings
+                    )
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if _blames_options(error, options):
                 raise InputError(f"{solver} refused the options {options}: {error}") from None
             return RawSolution(unfinished(settings, 0), native_status=repr(error))
-        return _read(answer, problem, stack, settings)
+        return _read(answer, problem, rows, settings)
 
 
 def _installed(solver: object) -> str:
@@ -58,17 +63,31 @@ def _installed(solver: object) -> str:
     return solver.upper()
 
 
-def _model(qp: QP, stack: Stack) -> Any:
-    x, split = cvxpy.Variable(len(qp.q)), stack.n_equalities
+def _model(qp: QP, rows: Rows) -> Any:
+    x = cvxpy.Variable(len(qp.q))
     # QP has checked P, and CVXPY's own check refuses singular matrices.
     objective = cvxpy.quad_form(x, sparse.csc_array(qp.P), assume_PSD=True) / 2 + qp.q @ x
-    constraints = []
+    return cvxpy.Problem(cvxpy.Minimize(objective), _constraints(x, rows, rows.rhs))
+
+
+def _constraints(x: Any, rows: Rows, rhs: Floats) -> list[Any]:
+    split, constraints = rows.n_equalities, []
     if split > 0:
-        constraints.append(stack.matrix[:split] @ x == stack.rhs[:split])
-    if split < len(stack.rhs):
-        constraints.append(stack.matrix[split:] @ x <= stack.rhs[split:])
-    # SCS refuses a problem without rows.
-    return cvxpy.Problem(cvxpy.Minimize(objective), constraints or [0 * x[0] <= 1])
+        constraints.append(rows.matrix[:split] @ x == rhs[:split])
+    if split < len(rhs):
+        constraints.append(rows.matrix[split:] @ x <= rhs[split:])
+    return constraints or [0 * x[0] <= 1]  # SCS refuses a problem without rows.
+
+
+def _with_ray(
+    claim: RawSolution, qp: QP, rows: Rows, solver: str, settings: Settings
+) -> RawSolution:
+    """CVXPY drops the solver's ray, so ask for the steepest direction that stays feasible."""
+    ray = cvxpy.Variable(len(qp.q))
+    constraints = [sparse.csc_array(qp.P) @ ray == 0, *_constraints(ray, rows, 0 * rows.rhs)]
+    objective = cvxpy.Minimize(cvxpy.sum_squares(ray) / 2 + qp.q @ ray)
+    answer = _run(cvxpy.Problem(objective, constraints), solver, settings)
+    return claim._replace(x=answer.primal_vars.get(ray.id))
 
 
 def _run(problem: Any, solver: str, settings: Settings) -> Any:
@@ -103,7 +122,7 @@ def _blames_options(error: BaseException, options: dict[str, Any]) -> bool:
     return any(str(name) in str(error) for name in options)
 
 
-def _read(answer: Any, problem: Any, stack: Stack, settings: Settings) -> RawSolution:
+def _read(answer: Any, problem: Any, rows: Rows, settings: Settings) -> RawSolution:
     iterations = int(answer.attr.get("num_iters") or 0)
     status = _VERDICTS.get(answer.status) or unfinished(settings, iterations)
     x = answer.primal_vars.get(problem.variables()[0].id)
@@ -111,5 +130,5 @@ def _read(answer: Any, problem: Any, stack: Stack, settings: Settings) -> RawSol
     x = None if x is None else np.array(x, float).reshape(-1)
     if status is Status.unbounded or any(part is None for part in parts):
         return RawSolution(status, x, native_status=answer.status, iterations=iterations)
-    duals = stack.split(np.hstack(parts)[: len(stack.rhs)])
+    duals = rows.split(np.hstack(parts)[: len(rows.rhs)])
     return RawSolution(status, x, *duals, answer.status, iterations)

@@ -6,7 +6,7 @@ import numpy as np
 import osqp
 from scipy import sparse
 
-from qpsvm.backends.adapting import Stack, accuracy, unfinished
+from qpsvm.backends.adapting import Rows, accuracy, unfinished
 from qpsvm.backends.isolation import isolated, resend_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
@@ -26,18 +26,18 @@ class OSQPBackend:
 
     def solve(self, qp: QP, settings: Settings, start: RawSolution | None) -> RawSolution:
         """Solve with a fresh solver, because a reused one can report a stale status."""
-        stack = Stack(qp)
+        rows = Rows(qp)
         try:
             with isolated(settings):
-                solver = _set_up(qp, stack, settings)
+                solver = _set_up(qp, rows, settings)
                 if settings.max_iter == 0:
                     return RawSolution(Status.iteration_limit, native_status="not started")
                 if start is not None and start.x is not None:
-                    solver.warm_start(np.array(start.x), stack.join(start))
+                    solver.warm_start(np.array(start.x), rows.join(start))
                 result = solver.solve(raise_error=False)
         except (osqp.OSQPException, TimeoutError) as error:
             return RawSolution(unfinished(settings, 0), native_status=repr(error))
-        return _read(result, stack, settings)
+        return _read(result, rows, settings)
 
 
 def native_options(settings: Settings) -> dict[str, Any]:
@@ -54,14 +54,14 @@ def native_options(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _set_up(qp: QP, stack: Stack, settings: Settings) -> Any:
-    lower = np.full(len(stack.rhs), -np.inf)
-    lower[: stack.n_equalities] = stack.rhs[: stack.n_equalities]
+def _set_up(qp: QP, rows: Rows, settings: Settings) -> Any:
+    lower = np.full(len(rows.rhs), -np.inf)
+    lower[: rows.n_equalities] = rows.rhs[: rows.n_equalities]
     P = sparse.csc_matrix(sparse.triu(qp.P))
     options = {"verbose": False, **native_options(settings), **settings.options}
     solver = osqp.OSQP()
     try:
-        solver.setup(P, qp.q, stack.matrix, lower, stack.rhs, **options)
+        solver.setup(P, qp.q, rows.matrix, lower, rows.rhs, **options)
     except (osqp.OSQPException, ValueError, TypeError, AssertionError) as error:
         if isinstance(error, osqp.OSQPException) and error.args != (_INVALID_SETTINGS,):
             raise
@@ -69,17 +69,17 @@ def _set_up(qp: QP, stack: Stack, settings: Settings) -> Any:
     return solver
 
 
-def _read(result: Any, stack: Stack, settings: Settings) -> RawSolution:
+def _read(result: Any, rows: Rows, settings: Settings) -> RawSolution:
     code, words, iterations = result.info.status_val, result.info.status, result.info.iter
     if code == INTERRUPTED:
         resend_interrupt()
     if code in _INFEASIBLE:
-        farkas = stack.split(result.prim_inf_cert)
+        farkas = rows.split(result.prim_inf_cert)
         return RawSolution(Status.infeasible, None, *farkas, words, iterations)
     if code in _UNBOUNDED:
         ray = np.array(result.dual_inf_cert)
         return RawSolution(Status.unbounded, ray, native_status=words, iterations=iterations)
     status = Status.optimal if code == _SOLVED else unfinished(settings, iterations)
     if code == _SOLVED or code in _ITERATE:
-        return RawSolution(status, np.array(result.x), *stack.split(result.y), words, iterations)
+        return RawSolution(status, np.array(result.x), *rows.split(result.y), words, iterations)
     return RawSolution(status, native_status=words, iterations=iterations)

@@ -1,0 +1,235 @@
+"""Repeating rounds until the checker passes the iterate, or something proves that none can."""
+
+import math
+from time import perf_counter
+
+import numpy as np
+
+from qpsvm.activeset.loop import INFEASIBLE, PAUSED
+from qpsvm.activeset.reduction.metric import exact_whitener, proximal_whitener
+from qpsvm.activeset.reduction.round import (
+    BEGIN,
+    CONVERGED,
+    CUT_SHORT,
+    NOISE,
+    RESUME,
+    SCALE,
+    STEP,
+    advance,
+)
+from qpsvm.activeset.reduction.start import Start
+from qpsvm.activeset.reduction.whitened import Whitened
+from qpsvm.arrays import Array, Floats
+from qpsvm.qp.certificate import CURVATURE, EXCESS, REACTION, RELATIVE_ERROR, VALUES, X, certify
+from qpsvm.qp.rays import Proof, prove_infeasible, prove_unbounded, recession
+from qpsvm.qp.scaling import equilibrate
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.solution import Answer
+from qpsvm.qp.stack import Stack
+from qpsvm.qp.status import Status
+from qpsvm.tolerances import (
+    CANCELLATION,
+    COLD_PROXIMAL_WEIGHTS,
+    PROXIMAL_WEIGHTS,
+    RAY_MARGIN,
+    REFINED,
+)
+
+# Rounds with one metric: in all, and those that fail to cut the error to a quarter.
+_MAX_ROUNDS, _MAX_SLOW_ROUNDS = 60, 4
+# A longer jump would magnify the rounding in a step until it mattered.
+_MAX_JUMP = 1e4
+_WORST = math.inf, math.inf
+
+
+class Solver:
+    """The active-set solver for one dense stack, whose q and rhs may change between solves."""
+
+    def __init__(self, stack: Stack, whitener: Floats | None = None) -> None:
+        """`whitener` is that of an earlier solver with the same P."""
+        self.stack = stack
+        if whitener is None:
+            whitener = exact_whitener(stack.P)
+        if whitener is None:
+            whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0])
+        self.form = Whitened(stack, whitener)
+        self.is_cold = True
+        self.pivots = 0
+
+    def start_at(self, start: Start, whitener: Floats | None = None) -> None:
+        """Begin the next round at `start`, in a new metric if one is given."""
+        if whitener is not None or not self.is_cold:
+            self.form = Whitened(self.stack, self.form.whitener if whitener is None else whitener)
+        self.form.move_to(start.x, start.multipliers)
+        self.form.invite(start.binding)
+        # Rows that merely take their seats do not count as iterations.
+        self.is_cold, self.pivots = False, self.pivots - int(np.count_nonzero(start.binding))
+
+    def successor(self, stack: Stack, same_P: bool) -> "Solver":
+        """A solver for a stack with new matrices, which starts where this one is."""
+        solver = Solver(stack, self.form.whitener if same_P else None)
+        if not self.is_cold and (stack.layout, len(stack.rhs)) == (
+            self.stack.layout,
+            self.form.count,
+        ):
+            x, multipliers, binding = self.current()
+            solver.start_at(Start(x, stack.admissible(multipliers), binding))
+        return solver
+
+    def keep_rows(self, stack: Stack, kept: Array) -> None:
+        """Follow `stack = self.stack.select(kept)`."""
+        self.form.keep_rows(stack, kept)
+        self.stack = stack
+
+    def current(self) -> Start:
+        """The iterate as a start."""
+        return Start(self.form.x, self.form.multipliers, self.form.factored_rows())
+
+    def solve(self, settings: Settings) -> Answer:
+        """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
+        outcome = self.round(settings, 0.0)
+        if outcome == CONVERGED:
+            answer = Answer(Status.optimal, self.form.point.copy())
+        else:
+            answer = _Search(self, settings).finish(outcome)
+        answer.iterations, self.pivots = max(self.pivots, 0), 0
+        return answer
+
+    def round(self, settings: Settings, slack: float) -> int:
+        """Run one round in slices. PAUSED means that a limit cut it short."""
+        form, (tol, atol, max_iter, deadline, _) = self.form, settings
+        self.is_cold = False
+        if form.whitened < len(self.stack.rhs) and not form.whiten(deadline):
+            form.point[:] = certify(self.stack, form.x, form.multipliers, settings)
+            return PAUSED
+        # Far more than any round takes; the loop's own guard against cycles acts long before.
+        stop = self.pivots + 1000 + 100 * form.count if max_iter is None else max_iter
+        phase = BEGIN
+        while True:
+            budget = min(form.budget, stop - self.pivots)
+            outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
+            self.pivots += pivots
+            if outcome != PAUSED or phase == CUT_SHORT:
+                return outcome
+            phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
+
+    def reset(self, whitener: Floats) -> None:
+        """Forget the iterate and the factor."""
+        self.form, self.is_cold = Whitened(self.stack, whitener), True
+
+
+class _Search:
+    """The rounds after the first, in one metric after another."""
+
+    def __init__(self, solver: Solver, settings: Settings) -> None:
+        self.solver, self.settings, self.stack = solver, settings, solver.stack
+        self.best: Floats | None = None
+        # A Farkas vector with a rounding-sized margin. It stands only if no iterate passes.
+        self.doubt: Floats | None = None
+
+    def finish(self, outcome: int) -> Answer:
+        """Carry on from a first round that ended with `outcome`."""
+        solver, first_metric = self.solver, self.solver.form.whitener
+        answer = self._descend(outcome) or self._ray()
+        # The second pass is for when a warm start or an earlier metric has led it astray.
+        for weights in (PROXIMAL_WEIGHTS, COLD_PROXIMAL_WEIGHTS):
+            for weight in weights:
+                answer = answer or self._descend_with(weight)
+            answer = answer or self._settle()
+            if answer is None:
+                solver.reset(first_metric)
+        answer = answer or self._disproof(self.doubt) or Answer(Status.inaccurate, self.best)
+        if answer.proof is not None:
+            solver.reset(first_metric)
+        return answer
+
+    def _descend_with(self, weight: float) -> Answer | None:
+        start = self.solver.current()
+        scaling = equilibrate(self.stack, start.x)
+        self.solver.start_at(start, proximal_whitener(self.stack.P, scaling, weight))
+        return self._descend(self.solver.round(self.settings, 0.0))
+
+    def _descend(self, outcome: int) -> Answer | None:
+        """Repeat rounds in one metric. None means that they stopped making progress."""
+        form, previous, slow, slack = self.solver.form, math.inf, 0, 0.0
+        for _ in range(_MAX_ROUNDS):
+            if outcome == CONVERGED:
+                return Answer(Status.optimal, form.point.copy())
+            if _rank(form.point) < (_WORST if self.best is None else _rank(self.best)):
+                self.best = form.point.copy()
+            if outcome == INFEASIBLE:
+                answer, slack = self._weigh_conflict(slack)
+                if answer is not None:
+                    return answer
+            limit = self.settings.limit_reached(self.solver.pivots)
+            if limit is Status.time_limit or (limit and outcome == PAUSED):
+                return self._settle() or Answer(limit, self.best)
+            error = form.point[RELATIVE_ERROR]
+            if error > CANCELLATION or outcome == PAUSED:  # The multipliers have run away.
+                self.solver.reset(form.whitener)
+                break
+            if error > previous / 4:
+                slow += 1
+                if slow > _MAX_SLOW_ROUNDS:
+                    break
+                self._jump()
+            previous, outcome = error, self.solver.round(self.settings, slack)
+        # Past REFINED only rounding is left, and no other metric will remove that.
+        return (
+            self._settle()
+            if self.best is not None and self.best[RELATIVE_ERROR] <= REFINED
+            else None
+        )
+
+    def _ray(self) -> Answer | None:
+        """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
+        if exact_whitener(self.stack.P) is not None:
+            return None
+        scaling = equilibrate(self.stack)
+        settings = Settings(deadline=self.settings.deadline)
+        point = Solver(recession(self.stack, scaling)).solve(settings).point
+        if point is None:
+            return None
+        proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])
+        return None if proof is None else Answer(Status.unbounded, proof=proof)
+
+    def _settle(self) -> Answer | None:
+        passed = self.best is not None and self.best[EXCESS] <= 1
+        return Answer(Status.optimal, self.best) if passed else None
+
+    def _weigh_conflict(self, slack: float) -> tuple[Answer | None, float]:
+        """The verdict on rows that the loop found in conflict, or a slack that forgives them."""
+        form = self.solver.form
+        ray = form.state.ray[: form.count]
+        rows = np.flatnonzero(ray)
+        farkas = ray * form.by_row[SCALE, : form.count]
+        shortfall = float(ray[rows] @ form.dual.targets[rows])
+        rounding = abs(farkas[rows]) @ form.by_row[NOISE, rows]
+        if shortfall > RAY_MARGIN * rounding and (answer := self._disproof(farkas)):
+            return answer, slack
+        self.doubt = farkas
+        return None, max(2 * slack, 2 * shortfall)
+
+    def _disproof(self, farkas: Floats | None) -> Answer | None:
+        proof: Proof | None = None
+        if farkas is not None:
+            proof = prove_infeasible(self.stack, equilibrate(self.stack), farkas)
+        return None if proof is None else Answer(Status.infeasible, proof=proof)
+
+    def _jump(self) -> None:
+        """Carry on along the last step, to the minimum on that line or to the next row."""
+        form, stack = self.solver.form, self.stack
+        step, table = form.by_variable[STEP], form.by_variable
+        descent = -float((table[CURVATURE] + stack.q + table[REACTION]) @ step)
+        curvature, rates = float(step @ stack.P @ step), stack.matrix @ step
+        room = np.maximum(stack.rhs - form.by_row[VALUES, : form.count], 0.0)
+        ahead = (_MAX_JUMP * rates > room) & (room > form.by_row[NOISE, : form.count])
+        ahead &= ~form.factored_rows()
+        length = (room[ahead] / rates[ahead]).min(initial=_MAX_JUMP)
+        if descent > max(curvature, 0.0) and length > 1:
+            length = descent / curvature if descent < length * curvature else length
+            form.move_to(form.x + length * step, form.multipliers)
+
+
+def _rank(point: Floats) -> tuple[float, float]:
+    return point[EXCESS], point[RELATIVE_ERROR]

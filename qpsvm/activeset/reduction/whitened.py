@@ -1,0 +1,155 @@
+"""A dense stack in whitened form, with the iterate and the factor that persist between solves."""
+
+from time import perf_counter
+
+import numpy as np
+
+from qpsvm.activeset.driver import slice_budget
+from qpsvm.activeset.reduction.round import (
+    LOWER,
+    ROW_LINES,
+    TARGETS,
+    UPPER,
+    VARIABLE_LINES,
+    enrol,
+    retire,
+)
+from qpsvm.activeset.state import (
+    ACTIVE,
+    SIZE,
+    WAITING,
+    Dual,
+    State,
+    allocate,
+    buffer_sizes,
+    view_state,
+)
+from qpsvm.arrays import Array, Floats
+from qpsvm.memory import require_memory
+from qpsvm.qp.certificate import X, products
+from qpsvm.qp.stack import Stack, resized
+
+# Multiply-adds of BLAS between looks at the clock and at Ctrl-C: about a tenth of a second.
+_WORK_PER_BLOCK = 1 << 31
+
+
+def bytes_needed(n: int, count: int) -> int:
+    """The most memory that solving takes, for n variables and `count` stacked rows."""
+    return 8 * (buffer_sizes(count, n)[0] + 5 * n * n + (4 * n + 4 * ROW_LINES) * count)
+
+
+def require_room(n: int, count: int) -> None:
+    """Refuse a problem whose dense factors cannot fit."""
+    what = f"the active-set solver's dense form of {n:,} variables and {count:,} constraints"
+    require_memory(bytes_needed(n, count), what, 'pass sparse matrices with backend="clarabel"')
+
+
+class Whitened:
+    """The arrays that `round.advance` works on. It sees changes to the stack's q and rhs by itself.
+
+    Attributes
+    ----------
+    arguments : tuple
+        The leading arguments of `round.advance`.
+    budget : int
+        The pivots that one call of it may take.
+    count, whitened : int
+        The rows that have room in the arrays, and those of them that are ready for a round.
+    """
+
+    def __init__(self, stack: Stack, whitener: Floats) -> None:
+        """Begin at x = 0 with no multipliers."""
+        n, count = stack.layout.n, len(stack.rhs)
+        self.stack, self.whitener = stack, whitener
+        self.count = self.whitened = 0
+        self._stiffness = float(stack.P.diagonal().max())
+        self._rows = np.empty((count, n))
+        self._point = np.zeros(X + n + count)
+        self.by_row = np.zeros((ROW_LINES, count))
+        self.by_variable = np.zeros((VARIABLE_LINES, n))
+        self._buffers = allocate(count, n)
+        self.follow_stack()
+
+    @property
+    def x(self) -> Floats:
+        return self.point[X : X + self.stack.layout.n]
+
+    @property
+    def multipliers(self) -> Floats:
+        return self.point[X + self.stack.layout.n :]
+
+    @property
+    def state(self) -> State:
+        return view_state(*self._buffers)
+
+    @property
+    def dual(self) -> Dual:
+        """The dual of the round in progress."""
+        targets, lower, upper = self.by_row[[TARGETS, LOWER, UPPER], : self.count]
+        return Dual(self.rows, targets, lower, upper, False, 0.0)
+
+    def follow_stack(self) -> None:
+        """Make room for the rows that the stack has gained."""
+        stack, n, count = self.stack, self.stack.layout.n, len(self.stack.rhs)
+        if count > len(self._rows):
+            self._repack(np.ones(self.count, bool), 2 * count)
+        self.point, self.rows = self._point[: X + n + count], self._rows[:count]
+        problem = stack.P, stack.q, stack.matrix, stack.rhs, stack.norms, *stack.layout[1:]
+        tables = self.rows, self.by_row, self.by_variable, self.point
+        self.arguments = *problem, self._stiffness, self.whitener, *tables, *self._buffers
+        self.budget, self.count = slice_budget(count, n), count
+
+    def whiten(self, deadline: float) -> bool:
+        """Get every row ready. False if the deadline comes first."""
+        self.follow_stack()
+        matrix, block = self.stack.matrix, 1 + _WORK_PER_BLOCK // self.whitener.size
+        for first in range(self.whitened, self.count, block):
+            if perf_counter() >= deadline:
+                return False
+            last = min(first + block, self.count)
+            np.matmul(matrix[first:last], self.whitener.T, out=self.rows[first:last])
+            enrol(matrix, self.rows[:last], self.by_row, self.point, first)
+            self.whitened = last
+        return True
+
+    def keep_rows(self, stack: Stack, kept: Array) -> None:
+        """Follow `stack = self.stack.select(kept)`, keeping the factor of the rows that stay."""
+        self.follow_stack()
+        rhs = np.where(kept, self.stack.rhs, np.inf)
+        retire(rhs, self.stack.matrix, self.multipliers, self.by_variable, *self._buffers)
+        self._repack(kept, len(self._rows))
+        self.stack, self.whitened = stack, int(np.count_nonzero(kept[: self.whitened]))
+        self.follow_stack()
+
+    def move_to(self, x: Floats, multipliers: Floats) -> None:
+        """Change the iterate, and keep the factor."""
+        self.follow_stack()
+        self.x[:], self.multipliers[:] = x, multipliers
+        by_row, by_variable = products(self.stack, x, multipliers)
+        self.by_row[: len(by_row), : self.count] = by_row
+        self.by_variable[: len(by_variable)] = by_variable
+
+    def invite(self, chosen: Array) -> None:
+        """Have the rows in the mask `chosen` join a factor that is still empty."""
+        self.state.places[: self.count][chosen] = WAITING
+
+    def factored_rows(self) -> Array:
+        """A mask of the rows in the factor."""
+        return np.equal(self.state.places[: self.count], ACTIVE)
+
+    def _repack(self, kept: Array, capacity: int) -> None:
+        """Move the rows in the mask `kept`, with the factor, into buffers for `capacity` rows."""
+        n, count, old = self.stack.layout.n, self.count, self.state
+        self._rows = resized(self._rows[:count][kept], capacity)
+        self._point = resized(
+            np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity
+        )
+        self.by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
+        self._buffers = allocate(capacity, n)
+        new, size = self.state, old.counters[SIZE]
+        new.counters[SIZE] = size
+        new.active[:size] = (np.cumsum(kept) - 1)[old.active[:size]]
+        new.places[: np.count_nonzero(kept)] = old.places[:count][kept]
+        new.factor.basis[:size] = old.factor.basis[:size]
+        new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
+        new.factor.magnitude[:] = old.factor.magnitude

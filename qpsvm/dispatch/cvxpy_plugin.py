@@ -1,0 +1,87 @@
+"""qpsvm as a solver of CVXPY models."""
+
+from typing import Any
+
+import numpy as np
+from cvxpy import settings as names
+from cvxpy.reductions.solution import Solution as ModelSolution
+from cvxpy.reductions.solution import failure_solution
+from cvxpy.reductions.solvers import utilities
+from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
+
+from qpsvm.backends.adapting import check_options
+from qpsvm.dispatch.solve import solve_qp
+from qpsvm.qp.solution import Solution
+from qpsvm.qp.status import Status
+
+_OPTIONS = "backend", "tol", "atol", "polish", "max_iter", "time_limit", "backend_options"
+# CVXPY reads this one itself, and passes it on all the same.
+_CVXPY_OPTION = "use_quad_obj"
+_STATUSES = {
+    Status.optimal: names.OPTIMAL,
+    Status.infeasible: names.INFEASIBLE,
+    Status.unbounded: names.UNBOUNDED,
+    Status.inaccurate: names.OPTIMAL_INACCURATE,
+    Status.iteration_limit: names.USER_LIMIT,
+    Status.time_limit: names.USER_LIMIT,
+}
+
+
+def cvxpy_solver() -> Any:
+    """The active-set solver, for `problem.solve(solver=qpsvm.cvxpy_solver())`.
+
+    Other keywords of that call go to `solve_qp`. `problem.solver_stats.extra_stats` is the
+    `Solution` of the QP that CVXPY built.
+    """
+    return _Plugin()
+
+
+class _Plugin(QpSolver):  # type: ignore[misc]
+    def name(self) -> str:
+        return "QPSVM"
+
+    def import_solver(self) -> None:
+        """It is already imported."""
+
+    def cite(self, data: Any) -> str:
+        return "@misc{qpsvm, title = {qpsvm}}"
+
+    def __eq__(self, other: object) -> bool:
+        # CVXPY compiles a parametrised model again whenever the solver differs from the last.
+        return isinstance(other, _Plugin)
+
+    def __hash__(self) -> int:
+        return hash(self.name())
+
+    def solve_via_data(
+        self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
+    ) -> Solution:
+        options = {name: value for name, value in solver_opts.items() if name != _CVXPY_OPTION}
+        check_options("qpsvm", options, _OPTIONS)
+        cache = {} if solver_cache is None else solver_cache
+        # CVXPY writes the inequalities as Fx ≤ G.
+        arrays = (data[key] for key in (names.P, names.Q, names.F, names.G, names.A, names.B))
+        start = cache.get(self.name()) if warm_start else None
+        solution = solve_qp(*arrays, warm_start=start, **{"backend": "active_set", **options})
+        cache[self.name()] = solution if solution.status is Status.optimal else None
+        return solution
+
+    def invert(self, solution: Solution, inverse_data: Any) -> Any:
+        info, status = solution.info, _STATUSES[solution.status]
+        facts = {
+            names.SOLVE_TIME: info.solve_time + info.polish_time,
+            names.NUM_ITERS: info.iterations,
+            names.EXTRA_STATS: solution,
+        }
+        duals = {}
+        for values, kind in ((solution.y, self.EQ_CONSTR), (solution.z, self.NEQ_CONSTR)):
+            if values is not None:
+                extract, constraints = utilities.extract_dual_value, inverse_data[kind]
+                duals |= utilities.get_dual_values(np.array(values), extract, constraints)
+        if status in names.INF_OR_UNB:
+            return failure_solution(status, facts, duals)
+        if solution.x is None:
+            return failure_solution(names.SOLVER_ERROR, facts)
+        value = solution.objective + inverse_data[names.OFFSET]
+        primal = {inverse_data[self.VAR_ID]: np.array(solution.x)}
+        return ModelSolution(status, value, primal, duals, facts)

@@ -1,0 +1,118 @@
+"""One run of another solver: condition the problem, call the backend, and judge what comes back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpsvm.activeset.reduction.start import Start
+from qpsvm.arrays import Floats
+from qpsvm.backends.protocol import Backend, RawSolution
+from qpsvm.errors import InputError
+from qpsvm.qp.certificate import EXCESS, certify
+from qpsvm.qp.rays import prove_infeasible, prove_unbounded
+from qpsvm.qp.scaling import Scaling, equilibrate
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.solution import Answer
+from qpsvm.qp.stack import Stack
+from qpsvm.qp.status import Status
+from qpsvm.tolerances import FAR_BOUND, SECOND_AIM
+
+
+class Opinion(NamedTuple):
+    """The judged answer, the backend's own words for it, and a start for whoever comes next."""
+
+    answer: Answer
+    words: str
+    start: Start | None
+
+
+def consult(
+    backend: Backend, stack: Stack, settings: Settings, start: Start | None, balanced: bool
+) -> Opinion:
+    """Ask about the `balanced` problem without its far bounds, or insist on the one as given."""
+    balance = equilibrate(stack)
+    unchanged = Scaling(np.ones(stack.layout.n), np.ones(len(stack.rhs)), 1.0)
+    posed = _Posed(stack, balance if balanced else unchanged, FAR_BOUND if balanced else np.inf)
+    if balanced:
+        aim = settings._replace(tol=max(settings.tol, settings.atol * min(balance.objective, 1.0)))
+        aim = aim._replace(atol=0.0)
+    else:
+        aim = settings._replace(tol=SECOND_AIM * settings.tol, atol=SECOND_AIM * settings.atol)
+    raw = backend.solve(posed.stack.problem(), aim, None if start is None else posed.encode(start))
+    answer, found = _judged(stack, balance, raw, *posed.decode(raw), settings)
+    answer.iterations = int(raw.iterations)
+    return Opinion(answer, str(raw.native_status or raw.status), found)
+
+
+class _Posed:
+    """A stack in the units of `scaling`, without the inequalities that are `far` away or further."""
+
+    def __init__(self, stack: Stack, scaling: Scaling, far: float) -> None:
+        self.original, self.scaling = stack, scaling
+        whole, layout = scaling.apply(stack), stack.layout
+        limits = whole.rhs[layout.ub :]
+        limits[limits >= far] = np.inf
+        self.kept = whole.rhs < np.inf
+        self.kept[: layout.G] = True
+        self.stack = whole.select(self.kept)
+
+    def encode(self, start: Start) -> RawSolution:
+        units, rows, objective = self.scaling
+        multipliers = self.stack.admissible((start.multipliers * objective / rows)[self.kept])
+        return RawSolution(
+            Status.inaccurate, start.x / units, *self.stack.layout.split(multipliers)
+        )
+
+    def decode(self, raw: RawSolution) -> tuple[Floats | None, Floats]:
+        """The backend's primal vector and multipliers in the caller's units."""
+        if not isinstance(raw, RawSolution):
+            raise InputError(f"a backend must return a RawSolution, not {type(raw).__name__}")
+        n, p, _, G = self.stack.layout
+        lengths = {"x": n, "y": p, "z": len(self.stack.rhs) - G, "z_box": n}
+        x, *duals = (_returned(name, getattr(raw, name), size) for name, size in lengths.items())
+        units, rows, objective = self.scaling
+        multipliers = np.zeros(len(rows))
+        multipliers[self.kept] = self.stack.join(*duals)
+        with np.errstate(over="ignore"):
+            return None if x is None else x * units, multipliers * rows / objective
+
+
+def _returned(name: str, value: Any, length: int) -> Floats | None:
+    """One of a backend's vectors, or None if it is of no use."""
+    if value is None or (vector := np.asarray(value, np.float64).ravel()).size == 0:
+        return None
+    if len(vector) != length:
+        raise InputError(f"the backend returned {len(vector)} entries of {name}, not {length}")
+    return vector if np.isfinite(vector).all() else None
+
+
+def _judged(
+    stack: Stack,
+    balance: Scaling,
+    raw: RawSolution,
+    x: Floats | None,
+    multipliers: Floats,
+    settings: Settings,
+) -> tuple[Answer, Start | None]:
+    """A claim only says which proof to try, and a limit counts only if the caller set it."""
+    undecided = settings.limit_reached(raw.iterations) or Status.inaccurate
+    if raw.status == Status.infeasible:
+        proof = prove_infeasible(stack, balance, multipliers)
+        return Answer(Status.infeasible if proof else undecided, proof=proof), None
+    if x is None:
+        return Answer(undecided), None
+    if raw.status == Status.unbounded:
+        proof = prove_unbounded(stack, balance, x)
+        return Answer(Status.unbounded if proof else undecided, proof=proof), None
+    point = certify(stack, x, multipliers, settings)
+    if point[EXCESS] > 1 and multipliers.any():
+        # Where every multiplier should be zero, their noise has nothing to be small beside.
+        bare = certify(stack, x, 0 * multipliers, settings)
+        point, multipliers = (bare, 0 * multipliers) if bare[EXCESS] <= 1 else (point, multipliers)
+    with np.errstate(over="ignore", invalid="ignore"):
+        room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
+        binding = multipliers * balance.objective / balance.rows > room
+    binding[: stack.layout.ub] = True
+    status = Status.optimal if point[EXCESS] <= 1 else undecided
+    start = Start(x, np.where(binding, multipliers, 0.0), binding)
+    return Answer(status, point, binding=binding), start

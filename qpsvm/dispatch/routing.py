@@ -1,0 +1,162 @@
+"""Which backends get a problem, in what order, and what is done about their answers."""
+
+from time import perf_counter
+from typing import NamedTuple
+
+from scipy import sparse
+
+from qpsvm.activeset.reduction.solver import Solver
+from qpsvm.activeset.reduction.start import Start, start_near
+from qpsvm.activeset.reduction.whitened import bytes_needed
+from qpsvm.arrays import Matrix
+from qpsvm.backends.protocol import Backend
+from qpsvm.backends.registry import resolve_backend
+from qpsvm.dispatch.external import consult
+from qpsvm.memory import fits_in_memory
+from qpsvm.qp.problem import QP
+from qpsvm.qp.rays import feasibility
+from qpsvm.qp.scaling import equilibrate
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.solution import Answer, Info
+from qpsvm.qp.stack import Stack, stacked_rows
+from qpsvm.qp.status import Status
+
+OWN = "active_set"
+# With more variables and a lower share of non-zeros than these, sparse factors are quicker.
+_SMALL, _SPARSE = 500, 0.05
+# Up to this many variables, dense factors are worth trying when the sparse ones have failed.
+_LAST_RESORT = 3000
+
+
+class Route(NamedTuple):
+    """The backends to try in turn, and when the active-set solver finishes another's work."""
+
+    backends: tuple[str | Backend, ...]
+    polish_successes: bool
+    polish_failures: bool
+
+
+class Result(NamedTuple):
+    """An answer, who gave it, and a start for whoever comes next."""
+
+    answer: Answer
+    info: Info
+    start: Start | None = None
+
+
+def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
+    """Resolve "auto", and decide whether dense factors are affordable."""
+    n, m, p = qp.shape
+    fits = fits_in_memory(bytes_needed(n, stacked_rows(qp)))
+    matrices = qp.P, qp.G, qp.A
+    quick = fits and (n <= _SMALL or sum(map(_nonzeros, matrices)) > _SPARSE * n * (n + m + p))
+    possible = quick or (fits and n <= _LAST_RESORT)
+    backends: tuple[str | Backend, ...] = (backend,)
+    if backend == "auto":
+        backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
+        backends += (OWN,) if possible and not (quick or polish) else ()
+    return Route(backends, polish and quick, polish and possible)
+
+
+def follow(
+    route: Route, stack: Stack, settings: Settings, start: Start | None, first: Result | None
+) -> Result:
+    """Try each backend until one decides or meets a limit. `first` is the first one's result."""
+    best = None
+    for backend in route.backends:
+        result = first or _attempt(backend, route, stack, settings, start)
+        if result.answer.status is Status.unbounded:
+            result = _confirmed(
+                result, backend, route, stack, settings.after(result.info.iterations)
+            )
+        best = result if best is None else _better(best, result)
+        if best.answer.status is not Status.inaccurate:
+            break
+        first, start, settings = None, best.start, settings.after(result.info.iterations)
+    assert best is not None
+    return best
+
+
+def own_info(answer: Answer, began: float) -> tuple[str, str, int, int, float, float]:
+    """The fields of `Info` for the active-set solver's answer."""
+    return OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0
+
+
+def _attempt(
+    backend: str | Backend, route: Route, stack: Stack, settings: Settings, start: Start | None
+) -> Result:
+    if backend == OWN:
+        began = perf_counter()
+        answer = _pivot(stack, settings, start)
+        return Result(answer, Info(*own_info(answer, began)))
+    first = _external(backend, route, stack, settings, start, balanced=True)
+    if first.answer.status is not Status.inaccurate:
+        return first
+    settings = settings.after(first.info.iterations)
+    second = _external(backend, route, stack, settings, first.start, balanced=False)
+    best = _better(first, second)
+    iterations, pivots, solving, polishing = (
+        a + b for a, b in zip(first.info[2:], second.info[2:], strict=True)
+    )
+    return best._replace(
+        info=Info(*best.info[:2], int(iterations), int(pivots), solving, polishing)
+    )
+
+
+def _external(
+    backend: str | Backend,
+    route: Route,
+    stack: Stack,
+    settings: Settings,
+    start: Start | None,
+    balanced: bool,
+) -> Result:
+    """One run of another solver, and its polish."""
+    name, instance = resolve_backend(backend)
+    began = perf_counter()
+    answer, words, found = consult(instance, stack, settings, start, balanced)
+    ended = perf_counter()
+    result = Result(answer, Info(name, words, answer.iterations, 0, ended - began, 0.0), found)
+    wanted = {Status.optimal: route.polish_successes, Status.inaccurate: route.polish_failures}
+    if not wanted.get(answer.status):
+        return result
+    if found is not None and not found.multipliers.any():
+        found = start_near(stack, found.x, found.multipliers)
+    # max_iter is in the backend's unit, so only the deadline binds the polish.
+    polished = _pivot(stack, settings._replace(max_iter=None), found)
+    info = result.info._replace(
+        polish_pivots=polished.iterations, polish_time=perf_counter() - ended
+    )
+    return _better(result, Result(polished, info, found))._replace(info=info)
+
+
+def _pivot(stack: Stack, settings: Settings, start: Start | None) -> Answer:
+    solver = Solver(Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack)
+    if start is not None:
+        solver.start_at(start)
+    return solver.solve(settings)
+
+
+def _confirmed(
+    ray: Result, backend: str | Backend, route: Route, stack: Stack, settings: Settings
+) -> Result:
+    """A ray proves a problem unbounded only if it is feasible, so find its point nearest to 0."""
+    found = _attempt(backend, route, feasibility(stack, equilibrate(stack)), settings, None).answer
+    if found.status is Status.optimal:
+        return Result(Answer(Status.unbounded, found.point, proof=ray.answer.proof), ray.info)
+    return Result(Answer(found.status, proof=found.proof), ray.info)
+
+
+def _better(earlier: Result, later: Result) -> Result:
+    """The one that decides or else the better iterate, under the later one's reason for stopping."""
+    if later.answer.decided:
+        return later
+    if earlier.answer.decided:
+        return earlier
+    best = earlier if earlier.answer.excess < later.answer.excess else later
+    best.answer.status = later.answer.status
+    return best
+
+
+def _nonzeros(matrix: Matrix | None) -> int:
+    return 0 if matrix is None else int((matrix != 0).sum())

@@ -1,0 +1,62 @@
+"""Solving one QP."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qpsvm.arrays import Matrix
+from qpsvm.backends.protocol import Backend
+from qpsvm.dispatch.workspace import Workspace
+from qpsvm.qp.problem import QP
+from qpsvm.qp.settings import checked_settings
+from qpsvm.qp.solution import Solution
+
+
+def solve_qp(
+    P: Matrix,
+    q: Any,
+    G: Matrix | None = None,
+    h: Any = None,
+    A: Matrix | None = None,
+    b: Any = None,
+    lb: Any = None,
+    ub: Any = None,
+    *,
+    backend: str | Backend = "auto",
+    tol: float = 1e-8,
+    atol: float = 0.0,
+    polish: bool = True,
+    warm_start: Any = None,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    backend_options: Mapping[str, Any] | None = None,
+) -> Solution:
+    """Minimise ½xᵀPx + qᵀx subject to Gx ≤ h, Ax = b and lb ≤ x ≤ ub.
+
+    Parameters
+    ----------
+    P, q, G, h, A, b, lb, ub : arrays or sparse matrices
+        As for `QP`.
+    backend : str or Backend
+        "auto" picks by size and sparsity, and tries another backend if the first cannot decide.
+    tol, atol : float
+        `optimal` means that each residual and the gap is at most atol + tol × the size of its terms.
+    polish : bool
+        Whether the active-set solver finishes another backend's answer.
+    warm_start : Solution or (n,) array, optional
+    max_iter : int, optional
+        In the backend's own unit.
+    time_limit : float, optional
+        In seconds.
+    backend_options : dict, optional
+        The named backend's own settings.
+
+    Returns
+    -------
+    Solution
+        Every outcome is a status. Only invalid input raises, with `InputError`.
+    """
+    clock = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    qp = QP(P, q, G, h, A, b, lb, ub)
+    limits: dict[str, Any] = {"max_iter": max_iter, "backend_options": backend_options}
+    workspace = Workspace(qp, backend, tol=tol, atol=atol, polish=polish, **limits)
+    return workspace.solve(warm_start, time_limit=clock.seconds_left)

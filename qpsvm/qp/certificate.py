@@ -1,0 +1,190 @@
+"""The one checker of optimality. It judges every backend's answer on the caller's data."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.stack import Stack
+from qpsvm.tolerances import CANCELLATION, SIZE_FLOOR
+
+
+class Certificate(NamedTuple):
+    """How far a point and its multipliers are from the KKT conditions.
+
+    Attributes
+    ----------
+    primal_residual : float
+        The largest violation of a constraint.
+    dual_residual : float
+        The largest entry of |Px + q + Gᵀz + Aᵀy + z_box|.
+    gap : float
+        The distance between the primal and dual objectives.
+    relative_error : float
+        The largest ratio of one residual, or the gap, to the size of its terms.
+    excess : float
+        The largest ratio of one residual, or the gap, to `atol + tol ×` that size. The solution is
+        optimal if this is at most 1.
+    """
+
+    primal_residual: float
+    dual_residual: float
+    gap: float
+    relative_error: float
+    excess: float
+
+
+# A point is one array: the fields of Certificate, the objective, x, and a multiplier for each row.
+RELATIVE_ERROR, EXCESS, OBJECTIVE, X = range(3, 7)
+
+# The lines of the two tables of products. Each TERMS line is the line before it, summed in
+# magnitudes: matrix·x by row; Px and matrixᵀ·multipliers by variable.
+VALUES, VALUE_TERMS = range(2)
+CURVATURE, CURVATURE_TERMS, REACTION, REACTION_TERMS = range(4)
+
+
+def certify(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) -> Floats:
+    """The point that holds x, the multipliers and their certificate."""
+    point = np.concatenate([np.zeros(X), x, multipliers])
+    problem = stack.q, stack.rhs, stack.norms, stack.layout.ub, stack.P.diagonal().max()
+    _judge(*problem, point, *products(stack, x, multipliers), settings.tol, settings.atol)
+    return point
+
+
+def products(stack: Stack, x: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
+    """The tables of products, by row and by variable."""
+    P, matrix, magnitudes = stack.P, stack.matrix, abs(stack.matrix)
+    with np.errstate(over="ignore", invalid="ignore"):  # `judge` fails what is not finite.
+        by_row = matrix @ x, magnitudes @ abs(x)
+        by_variable = P @ x, abs(P) @ abs(x), multipliers @ matrix, abs(multipliers) @ magnitudes
+    return np.array(by_row), np.array(by_variable)
+
+
+class Evidence(NamedTuple):
+    """What the checker reads: a stack's vectors, P's largest entry, a point and its products."""
+
+    q: Floats
+    rhs: Floats
+    norms: Floats
+    n_equalities: int
+    stiffness: float
+    point: Floats
+    by_row: Floats
+    by_variable: Floats
+    tol: float
+    atol: float
+
+
+@kernel
+def _judge(
+    q: Floats,
+    rhs: Floats,
+    norms: Floats,
+    n_equalities: int,
+    stiffness: float,
+    point: Floats,
+    by_row: Floats,
+    by_variable: Floats,
+    tol: float,
+    atol: float,
+) -> None:
+    judge(Evidence(q, rhs, norms, n_equalities, stiffness, point, by_row, by_variable, tol, atol))
+
+
+@subkernel
+def judge(case: Evidence) -> None:
+    """Fill in the point's certificate and objective."""
+    point = case.point
+    point[RELATIVE_ERROR] = point[EXCESS] = 0.0
+    extent, gradient, reach = _scales(case)
+    point[0] = _primal_residual(case, SIZE_FLOOR * extent)
+    point[1] = _dual_residual(case, gradient)
+    point[2] = _gap(case, SIZE_FLOOR * gradient * min(extent, reach))
+    if not point[2] + gradient < math.inf:  # Every NaN and infinity reaches one of these.
+        point[RELATIVE_ERROR] = point[EXCESS] = math.inf
+
+
+@subkernel
+def _scales(case: Evidence) -> tuple[float, float, float]:
+    """The sizes of x and of the gradient, and the shortest length in the data, which floors both."""
+    extent = gradient = slope = 0.0
+    for j in range(len(case.q)):
+        extent = max(extent, abs(case.point[X + j]))
+        slope = max(slope, abs(case.q[j]))
+        gradient = max(gradient, abs(case.q[j]) + case.by_variable[CURVATURE_TERMS, j])
+    reach = slope / case.stiffness if slope > 0 else math.inf
+    for i in range(len(case.rhs)):
+        if 0 < abs(case.rhs[i]) < reach * case.norms[i]:
+            reach = abs(case.rhs[i]) / case.norms[i]
+    least = min(reach, 1.0)
+    return max(extent, least), max(gradient, case.stiffness * least), reach
+
+
+@subkernel
+def _primal_residual(case: Evidence, floor: float) -> float:
+    largest, blank = 0.0, SIZE_FLOOR * blank_row_size(case.rhs)
+    for i in range(len(case.rhs)):
+        violation = case.by_row[VALUES, i] - case.rhs[i]
+        if violation > 0 or i < case.n_equalities:
+            least = floor * case.norms[i] if case.norms[i] > 0 else blank
+            size = abs(case.rhs[i]) + case.by_row[VALUE_TERMS, i] + least
+            largest = max(largest, _weigh(case, violation, size))
+    return largest
+
+
+@subkernel
+def blank_row_size(rhs: Floats) -> float:
+    """What a row of zeros is measured against, since 0 ≤ −1e-17 is common in computed data."""
+    largest = 0.0
+    for value in rhs:
+        largest = max(largest, abs(value))
+        if largest >= 1:
+            return 1.0
+    return largest
+
+
+@subkernel
+def _dual_residual(case: Evidence, gradient: float) -> float:
+    largest, table = 0.0, case.by_variable
+    for j in range(len(case.q)):
+        residual = table[CURVATURE, j] + case.q[j] + table[REACTION, j]
+        terms = table[CURVATURE_TERMS, j] + abs(case.q[j]) + table[REACTION_TERMS, j]
+        size = min(terms, CANCELLATION * gradient) + SIZE_FLOOR * gradient
+        largest = max(largest, _weigh(case, residual, size))
+    return largest
+
+
+@subkernel
+def _gap(case: Evidence, floor: float) -> float:
+    n = len(case.q)
+    quadratic = quadratic_terms = linear = linear_terms = bound = bound_terms = 0.0
+    for j in range(n):
+        x = case.point[X + j]
+        quadratic += x * case.by_variable[CURVATURE, j]
+        quadratic_terms += abs(x) * case.by_variable[CURVATURE_TERMS, j]
+        linear += x * case.q[j]
+        linear_terms += abs(x * case.q[j])
+    for i in range(len(case.rhs)):
+        multiplier = case.point[X + n + i]
+        if multiplier != 0:
+            admissible = multiplier > 0 or i < case.n_equalities
+            bound += multiplier * case.rhs[i] if admissible else math.inf
+            bound_terms += abs(multiplier * case.rhs[i])
+    case.point[OBJECTIVE] = quadratic / 2 + linear
+    terms = quadratic_terms + linear_terms + bound_terms
+    size = min(terms, CANCELLATION * (abs(quadratic) + linear_terms)) + floor
+    return _weigh(case, quadratic + linear + bound, size)
+
+
+@subkernel
+def _weigh(case: Evidence, residual: float, size: float) -> float:
+    """Count one residual towards the two ratios, and return its magnitude."""
+    point, magnitude, allowed = case.point, abs(residual), case.atol + case.tol * size
+    if magnitude > point[RELATIVE_ERROR] * size:
+        point[RELATIVE_ERROR] = magnitude / size
+    if magnitude > point[EXCESS] * allowed:
+        point[EXCESS] = magnitude / allowed
+    return magnitude
