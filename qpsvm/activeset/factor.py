@@ -5,7 +5,7 @@ import math
 from qpsvm.activeset.state import Factor
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill, rotate, widen
+from qpsvm.compiled.simd import abs_sum, add, add_four, assign, dot, fill, rotate, widen
 from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
 
 # Two sweeps suffice unless the features' scales differ by many orders of magnitude.
@@ -45,8 +45,7 @@ def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
         add(coordinates, 1.0, overlap)
         if size == len(row):
             return 0.0
-        for i in range(size):
-            add(remainder, -overlap[i], basis[i])
+        add_rows(remainder, -1.0, overlap[:size], basis)
         before, squared = squared, dot(remainder, remainder)
         if squared >= 0.25 * before:  # Little cancelled, so the remainder is orthogonal.
             break
@@ -80,13 +79,33 @@ def delete(factor: Factor, size: int, position: int) -> None:
 @subkernel
 def solve_triangle(triangle: Floats, vector: Floats) -> None:
     """Replace `vector` by R⁻¹ vector."""
-    for i in range(len(vector) - 1, -1, -1):
-        vector[i] = (vector[i] - dot(vector[i + 1 :], triangle[i][i + 1 :])) / triangle[i, i]
+    # Four rows at a time, because their products with the solved part do not wait on each other.
+    for stop in range(len(vector), 0, -4):
+        start, solved = max(stop - 4, 0), vector[stop:]
+        for i in range(start, stop):
+            vector[i] -= dot(solved, triangle[i][stop:])
+        for i in range(stop - 1, start - 1, -1):
+            value = vector[i] = vector[i] * (1.0 / triangle[i, i])
+            for above in range(start, i):
+                vector[above] -= value * triangle[above, i]
 
 
 @subkernel
 def solve_transposed(triangle: Floats, vector: Floats) -> None:
     """Replace `vector` by R⁻ᵀ vector."""
     for i in range(len(vector)):
-        vector[i] /= triangle[i, i]
-        add(vector[i + 1 :], -vector[i], triangle[i][i + 1 :])
+        if vector[i] != 0:
+            vector[i] /= triangle[i, i]
+            add(vector[i + 1 :], -vector[i], triangle[i][i + 1 :])
+
+
+@subkernel
+def add_rows(out: Floats, factor: float, weights: Floats, rows: Floats) -> None:
+    """out += factor · Σ weightsᵢ rowsᵢ."""
+    odd = len(weights) % 4
+    for i in range(odd):
+        add(out, factor * weights[i], rows[i])
+    for i in range(odd, len(weights), 4):
+        p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+        add_four(out, factor * p, a, factor * q, b, factor * r, c, factor * s, d)

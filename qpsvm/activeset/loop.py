@@ -2,7 +2,7 @@
 
 import math
 
-from qpsvm.activeset.factor import append, delete, solve_transposed, solve_triangle
+from qpsvm.activeset.factor import add_rows, append, delete, solve_transposed, solve_triangle
 from qpsvm.activeset.pricing import price, score_noise
 from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
 from qpsvm.arrays import Floats
@@ -13,6 +13,8 @@ from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, ROUNDING
 OPTIMAL, INFEASIBLE, PAUSED = range(3)
 
 _MAX_CORRECTIONS = 3
+# Steps only update the active rows' shortfalls. Measuring them keeps rounding from building up.
+_MEASURE_EVERY = 32
 
 
 @subkernel
@@ -25,7 +27,8 @@ def pivot(dual: Dual, state: State, budget: int) -> int:
     counters = state.counters
     stop = counters[PIVOTS] + budget
     refresh_below = math.inf
-    corrections = 0
+    corrections, measured = 0, counters[PIVOTS]
+    _measure_face(dual, state)
     while True:
         row = _next_waiting(dual, state)
         if row < 0:
@@ -36,12 +39,15 @@ def pivot(dual: Dual, state: State, budget: int) -> int:
             row, refresh_below = price(dual, state, refresh_below)
         if row < 0:
             corrections += 1
-            if corrections <= _MAX_CORRECTIONS and _face_residual(dual, state) > score_noise(state):
+            if corrections <= _MAX_CORRECTIONS and _measure_face(dual, state) > score_noise(state):
                 continue
             _refine(dual, state, state.multipliers, 1.0)
             return OPTIMAL
         if counters[PIVOTS] >= stop:
             return PAUSED
+        if counters[PIVOTS] >= measured + _MEASURE_EVERY:
+            measured = counters[PIVOTS]
+            _measure_face(dual, state)
         if not _admit(dual, state, row):
             _refine(dual, state, state.ray, 0.0)
             return INFEASIBLE
@@ -59,33 +65,30 @@ def _next_waiting(dual: Dual, state: State) -> int:
 
 
 @subkernel
-def _face_residual(dual: Dual, state: State) -> float:
-    """Put the active rows' shortfalls in `factor.spare`, and return the largest."""
+def _measure_face(dual: Dual, state: State) -> float:
+    """Put the active rows' shortfalls in `state.shortfalls`, and return the largest."""
     largest = 0.0
     for i in range(state.counters[SIZE]):
         row = state.active[i]
         shortfall = dual.targets[row] - dot(dual.rows[row], state.point)
-        state.factor.spare[i] = shortfall
+        state.shortfalls[i] = shortfall
         largest = max(largest, abs(shortfall))
     return largest
 
 
 @subkernel
 def _step_on_face(dual: Dual, state: State) -> bool:
-    """Move towards making every active row tight. False if a row hit its bound and left.
-
-    The step corrects the true residual, so rounding from earlier steps does not build up.
-    """
+    """Move towards making every active row tight. False if a row hit its bound and left."""
     size, basis = state.counters[SIZE], state.factor.basis
     move, direction = state.factor.spare[:size], state.direction[:size]
-    _face_residual(dual, state)
+    assign(move, 1.0, state.shortfalls)
     solve_transposed(state.factor.triangle, move)
     shift = _split_off_intercept(basis, move) if dual.intercept and size > 0 else 0.0
     assign(direction, 1.0, move)
     solve_triangle(state.factor.triangle, direction)
     length, blocker = _advance(dual, state, 1.0)
-    for i in range(size):
-        add(state.point, length * move[i], basis[i])
+    add_rows(state.point, length, move, basis)
+    assign(state.shortfalls[:size], 1.0 - length, state.shortfalls)
     if dual.intercept:
         state.point[-1] += length * shift
     if blocker >= 0:
@@ -137,6 +140,7 @@ def release(state: State, position: int) -> None:
     state.places[state.active[position]] = RESTING
     for i in range(position, size - 1):
         state.active[i] = state.active[i + 1]
+        state.shortfalls[i] = state.shortfalls[i + 1]
     state.counters[SIZE] -= 1
     state.counters[PIVOTS] += 1
 
@@ -168,6 +172,7 @@ def _admit(dual: Dual, state: State, row: int) -> bool:
                 state.ray[state.active[i]] = state.direction[i]
             return not improves
     state.active[state.counters[SIZE]] = row
+    state.shortfalls[state.counters[SIZE]] = dual.targets[row] - dot(dual.rows[row], state.point)
     state.places[row] = ACTIVE
     state.counters[SIZE] += 1
     return True
@@ -181,9 +186,8 @@ def _aim_exchange(dual: Dual, state: State, row: int) -> tuple[float, bool]:
     """
     coefficients = state.direction[: state.counters[SIZE]]
     growth = 1.0 + abs_sum(coefficients)
-    _face_residual(dual, state)
     shortfall = dual.targets[row] - dot(dual.rows[row], state.point)
-    gain = shortfall - dot(coefficients, state.factor.spare)
+    gain = shortfall - dot(coefficients, state.shortfalls)
     improves = abs(gain) > growth * (score_noise(state) + ROUNDING * abs(dual.targets[row]))
     current = state.multipliers[row]
     if improves or current == 0:

@@ -8,7 +8,7 @@ from qpsvm.compiled.simd import abs_dot, dot, fill
 from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
-_STALE = 0.25
+_STALE = 0.5
 
 
 @subkernel
@@ -25,7 +25,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     Pass infinity when there is no shortlist yet.
     """
     count = len(dual.rows)
-    buckets = min(count, 16 + 2 * len(state.point))
+    buckets = min(count, 8 + len(state.point))
     noise = score_noise(state)
     for refresh in range(0 if refresh_below < math.inf else 1, 2):
         if refresh:

@@ -58,6 +58,7 @@ class State(NamedTuple):
     point: Floats
     ray: Floats
     direction: Floats
+    shortfalls: Floats
     violations: Floats
     factor: Factor
 
@@ -73,7 +74,7 @@ RESTING, ACTIVE, WAITING = range(3)
 def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
     """How many floats and integers a state for up to `capacity` rows takes."""
     rank = min(capacity, width)
-    floats = 3 * capacity + 1 + 3 * width + rank * (width + rank + 2)
+    floats = 3 * capacity + 1 + 3 * width + rank * (width + rank + 3)
     return floats, _COUNTERS + rank + 3 * capacity
 
 
@@ -93,7 +94,7 @@ def view_state(floats: Floats, integers: Indices) -> State:
     per_row = integers[_COUNTERS + rank :]
     per_column = floats[3 * capacity + 1 :]
     per_rank = per_column[3 * width :]
-    matrices = per_rank[2 * rank :]
+    matrices = per_rank[3 * rank :]
     factor = Factor(
         matrices[: rank * width].reshape((rank, width)),
         matrices[rank * width : rank * (width + rank)].reshape((rank, rank)),
@@ -111,6 +112,7 @@ def view_state(floats: Floats, integers: Indices) -> State:
         per_column[2 * width : 3 * width],
         floats[capacity : 2 * capacity],
         per_rank[rank : 2 * rank],
+        per_rank[2 * rank : 3 * rank],
         floats[2 * capacity : 3 * capacity + 1],
         factor,
     )

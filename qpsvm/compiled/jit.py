@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,7 +30,32 @@ def kernel(function: Function) -> Function:
 
 def subkernel(function: Function) -> Function:
     """Compile a function that only kernels call. Calling it from Python crashes."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    only_inlined = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": _IROnly}
+    return cast(Function, numba.njit(**only_inlined, **_OPTIONS)(function))
+
+
+class _IROnly(compiler.Compiler):  # type: ignore[misc]
+    """Leaves optimising and code generation to the kernel that inlines the function.
+
+    numba would do both again at every level of nesting, which doubles the first solve's wait.
+    """
+
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _IRLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+class _IRLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Replace numba's step. Should numba rename it, compiling only gets slower."""
+        self._shared_module = self._final_module.clone()  # What callers link in.
+        linkages = {"linkonce_odr": self._shared_module, "available_externally": self._final_module}
+        for linkage, module in linkages.items():
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
 
 
 @cache

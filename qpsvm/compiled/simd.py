@@ -183,6 +183,12 @@ def add(out: Any, factor: Any, x: Any) -> Any:
 
 
 @_vectorised
+def add_four(out: Any, p: Any, a: Any, q: Any, b: Any, r: Any, c: Any, s: Any, d: Any) -> Any:
+    """out += p·a + q·b + r·c + s·d. One `add` must wait for the last to reach memory."""
+    return (out + ((p * a + q * b) + (r * c + s * d)),)
+
+
+@_vectorised
 def add_abs(out: Any, factor: Any, x: Any) -> Any:
     """out += |factor · x|, the scale of the rounding in `add`."""
     return (out + abs(factor * x),)
