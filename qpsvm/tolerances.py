@@ -90,5 +90,17 @@ RESOLVED_EIGENVALUE = 1e-10
 LARGE_OFFSET = 30.0
 # Lengths whose squares, and the multipliers that go as their inverse squares, stay in range.
 SMALLEST_SPREAD, LARGEST_SPREAD = 1e-130, 1e140
+# A lazy row may differ between passes by this share of each feature's size, as float32 arithmetic
+# does between machines. More means that the array is random, and no certificate can cover it.
+REPEATED_VALUE = 1e-4
 # The accuracy asked of an external backend when polishing follows, which needs only the support.
 BEFORE_POLISH = 1e-4
+
+# Pictures and the enclosing ball
+
+# Rows are taken for the training data if the support scores as it did, to within what a loose
+# tolerance leaves.
+SAME_SCORE = 1e-2
+# A row is outside the ball if its squared distance is too great by this share of the largest
+# squared row, which is well above the rounding in that distance.
+OUTSIDE_BALL = 1e-12

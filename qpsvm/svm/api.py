@@ -21,7 +21,9 @@ from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import FeatureNames, check_finite, read_rows, read_weights
 from qpsvm.svm.kernels import Kernel, Precomputed, read_kernel
 from qpsvm.svm.labels import encode, read_labels
+from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.margins import Guess, HardMargin, Judged, Margin, SoftMargin
+from qpsvm.svm.meter import PassTimedOut
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.solvers import ActiveSetSolver
@@ -92,10 +94,20 @@ def solve(
     external = _external_solver(backend, polish, settings)
     C = None if C is None else _read_cost(C)
     function = None if kernel is None else read_kernel(kernel)
+    if type(X) is not np.ndarray:
+        refuse_out_of_memory(X, C=C, kernel=kernel, sample_weight=sample_weight)
+        if is_dask_array(X):
+            from qpsvm.svm.dask_source import DaskSource
+
+            lazy, solver = DaskSource(X, y), external or ActiveSetSolver()
+            hard = HardMargin(lazy, intercept, solver.accuracy(settings.tol))
+            linear = LinearSpace(lazy, intercept, False, solver.external)
+            return _run(linear, hard, solver, settings, warm_start, progress, None, None)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    plain = C is kernel is sample_weight is warm_start is progress is external is None
-    if plain and type(rows) is np.ndarray and is_small(*rows.shape):
+    plain = C is kernel is sample_weight is warm_start is external is None
+    quiet = progress is None or progress is False
+    if plain and quiet and type(rows) is np.ndarray and is_small(*rows.shape):
         model = solve_directly(dense(rows), classes, signs, names, intercept, settings)
         if model is not None:
             return model
@@ -112,12 +124,32 @@ def solve(
     if function is not None:
         _check_square(function, rows)
         space = KernelSpace(source, intercept, function, solver.external)
-    warm = _warm_guess(warm_start, source, names, function)
+    return _run(space, margin, solver, settings, warm_start, progress, names, C)
+
+
+def _run(
+    space: Space,
+    margin: Margin,
+    solver: Solver,
+    settings: Settings,
+    warm_start: Any,
+    progress: ProgressOption,
+    names: FeatureNames,
+    C: float | None,
+) -> Model:
+    """Run the working-set loop, and return its certified model or raise."""
+    source, kernel = space.source, space.kernel if isinstance(space, KernelSpace) else None
+    source.meter.deadline = settings.deadline
     with np.errstate(all="ignore"), Reporter(progress, source) as reporter:
-        status, best = WorkingSetLoop(space, margin, solver, settings, reporter.report).run(warm)
+        loop = WorkingSetLoop(space, margin, solver, settings, reporter.report)
+        try:
+            status, best = loop.run(_warm_guess(warm_start, source, names, kernel))
+            if status != Status.optimal:
+                source.check_finite()
+        except PassTimedOut:
+            status, best = Status.time_limit, loop.best
     model = None if best is None else _model(best, source, names, C, solver)
     if status != Status.optimal or model is None:
-        source.check_finite()
         raise ConvergenceError(_explain(status, model, solver, settings), model)
     return model
 
@@ -149,6 +181,7 @@ def compile_qp(
     q gains C × weight and ξ ≥ 0. Without an intercept there is no b. Rows of weight 0 are left out.
     P and G are sparse if X is, or if dense ones would be far larger than X.
     """
+    refuse_out_of_memory(X, compile_qp=True)
     rows, _ = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
     signs, costs = _weighted(classes, signs, None if C is None else _read_cost(C), sample_weight)

@@ -9,6 +9,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
+from qpsvm.svm.large import refuse_unloaded
 
 FeatureNames = tuple[str, ...] | None
 
@@ -24,22 +25,30 @@ def read_rows(X: Any) -> tuple[Matrix, FeatureNames]:
     elif sparse.issparse(X):
         matrix = _read_sparse(X)
     elif hasattr(X, "columns"):
+        refuse_unloaded("X", X)
         names = tuple(map(str, X.columns))
         matrix = _read_frame(X, names)
     else:
         matrix = real_array("X", X)
-    if matrix.ndim != 2:
-        hint = "; X.reshape(-1, 1) is one feature, X.reshape(1, -1) one row" * (matrix.ndim == 1)
-        if matrix.shape == (0,):
-            raise InputError("X is empty")
-        raise InputError(f"X must be 2-D, with a row for each point, not {matrix.shape}{hint}")
-    if matrix.shape[1] == 0:
-        raise InputError(f"X is empty: it has no features (shape {matrix.shape})")
+    check_shape(matrix.shape)
     return matrix, names
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Raise InputError unless X has rows and features."""
+    if len(shape) != 2:
+        hint = "; X.reshape(-1, 1) is one feature, X.reshape(1, -1) one row" * (len(shape) == 1)
+        if shape == (0,):
+            raise InputError("X is empty")
+        raise InputError(f"X must be 2-D, with a row for each point, not {shape}{hint}")
+    if shape[1] == 0:
+        raise InputError(f"X is empty: it has no features (shape {shape})")
 
 
 def real_array(name: str, value: Any, columns: FeatureNames = None) -> Array:
     """An array of real numbers, in which masked entries and None are NaN."""
+    if name == "X":  # A vector is small beside an X that is in memory.
+        refuse_unloaded(name, value)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

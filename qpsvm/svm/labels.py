@@ -11,16 +11,26 @@ from qpsvm.errors import InputError
 
 def read_labels(y: Any, count: int) -> Array:
     """y as a vector of `count` labels."""
-    labels = y if type(y) is np.ndarray else label_array(y)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise InputError(f"y must be a vector or a column of labels, not of shape {labels.shape}")
-    if len(labels) != count:
-        raise InputError(f"X has {count} rows but y has {len(labels)} labels; the lengths differ")
-    if not count:
-        raise InputError("X and y are empty")
+    labels: Array = label_vector(y if type(y) is np.ndarray else label_array(y))
+    check_label_count(len(labels), count)
     return labels
+
+
+def label_vector(labels: Any) -> Any:
+    """A NumPy or Dask vector or column, as a vector."""
+    if labels.ndim == 1:
+        return labels
+    if labels.shape[1:] != (1,):
+        raise InputError(f"y must be a vector or a column of labels, not of shape {labels.shape}")
+    return labels[:, 0]
+
+
+def check_label_count(n_labels: int, n_rows: int) -> None:
+    """Raise InputError unless there are rows, and a label for each."""
+    if n_labels != n_rows:
+        raise InputError(f"X has {n_rows} rows but y has {n_labels} labels; the lengths differ")
+    if not n_rows:
+        raise InputError("X and y are empty")
 
 
 def label_array(y: Any) -> Array:
@@ -50,7 +60,9 @@ def encode(labels: Array) -> tuple[Array, Signs]:
         if complete and other and labels.dtype.kind != "c" and not (is_missing(a) or is_missing(b)):
             negative, positive = (first, second) if a < b else (second, first)
             classes = labels.take((0, other) if a < b else (other, 0))
-            return _plain(classes), positive.view(np.int8) - negative.view(np.int8)
+            signs = positive.view(np.int8)
+            signs -= negative.view(np.int8)
+            return _plain(classes), signs
     except (TypeError, ValueError):
         pass
     refuse_labels(labels)

@@ -75,7 +75,7 @@ class HardMargin:
         found = self.source.nearest(guess.separator, stride, wanted, band)
         rows = np.sort(found.rows[np.isfinite(found.scores)])
         if last is None or evidence is None:
-            known = np.isin(guess.support, np.intersect1d(rows, found.on_margin))
+            known = np.isin(guess.support, found.rows[np.abs(found.scores - 1) <= band])
             guess = Guess(guess.separator, guess.support[known], guess.alpha[known])
             return Survey(self._working_set(rows, guess), None, len(rows))
         wrong = found.rows[found.scores < 1 - self.accuracy - noise]

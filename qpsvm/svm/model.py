@@ -1,7 +1,8 @@
 """The fitted classifier."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from qpsvm.memory import require_memory
 from qpsvm.svm.certificate import Certificate, Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import FeatureNames, read_rows
+from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.source import finite_scores, map_blocks, rows_of
 
 
@@ -58,7 +60,8 @@ class Model:
     support, support_alpha : (k,) arrays
         The sorted rows with a positive multiplier, and those multipliers.
     on_margin : int array
-        The sorted rows on an edge of the street.
+        The sorted rows on an edge of the street. For a Dask X with very many such rows, it is a
+        lazy Dask array.
     inside, inside_slack : arrays
         The sorted rows with positive hinge slack, and that slack.
     objective : float
@@ -128,24 +131,28 @@ class Model:
         return self._per_row(self.inside, self.inside_slack)
 
     def decision_function(self, X: Any) -> Floats:
-        """w·x + b for each row. It is positive on the side of `classes[1]`."""
-        return self._scores(self._read(X))
+        """w·x + b for each row. It is positive on the side of `classes[1]`.
+
+        Like `predict` and `distance`, it gives a lazy Dask array for a Dask X.
+        """
+        return self._each_row(X, np.asarray, np.dtype(float))
 
     def predict(self, X: Any) -> Array:
         """The label of each row."""
-        return self.classes.take(self.decision_function(X) > 0)
+        return self._each_row(X, partial(_labels, self.classes), self.classes.dtype)
 
     def distance(self, X: Any) -> Floats:
         """Each row's signed distance from the boundary, in feature space for a kernel model."""
-        return self.decision_function(X) * self.margin
+        return self._each_row(X, partial(np.multiply, self.margin), np.dtype(float))
 
     def project(self, X: Any) -> Floats:
         """The nearest point on the hyperplane to each row."""
+        refuse_out_of_memory(X, project=True)
         w, rows = self._hyperplane("project").w, self._read(X)
         if not w.any():
             raise InputError("w is 0, so there is no hyperplane to project onto; use a larger C")
         require_memory(16 * rows.shape[0] * len(w), "the dense projection", "project fewer rows")
-        steps = (self._scores(rows) * self.margin)[:, None] * (w * self.margin)
+        steps = self.distance(rows)[:, None] * (w * self.margin)
         return (rows.toarray() if sparse.issparse(rows) else rows) - steps  # type: ignore[no-any-return]
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -174,12 +181,24 @@ class Model:
         self.check_features(rows.shape[1], names)
         return rows
 
-    def _scores(self, rows: Matrix) -> Floats:
-        def score(block: slice) -> Floats:
-            return finite_scores(self.separator, rows_of(rows, block), block.start)
+    def _each_row(self, X: Any, finish: Callable[[Floats], Array], dtype: np.dtype[Any]) -> Array:
+        """`finish` of the scores, taken a block at a time so that only the result is as long as X."""
+        separator = self.separator
+        if is_dask_array(X):
+            from qpsvm.svm.dask_graphs import map_rows, whole_rows
 
-        parts = map_blocks(rows, None, score, self.separator)
-        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
+            chunks = whole_rows(X)
+            self.check_features(chunks.shape[1], None)
+            lazy: Array = map_rows(partial(_of_chunk, separator, finish), chunks, dtype)
+            return lazy
+        rows = self._read(X)
+        results = np.empty(rows.shape[0], dtype)
+
+        def fill(block: slice) -> None:
+            results[block] = finish(finite_scores(separator, rows_of(rows, block), block.start))
+
+        map_blocks(rows, None, fill, separator)
+        return results
 
     def _hyperplane(self, name: str) -> Hyperplane:
         if not isinstance(self.separator, Hyperplane):
@@ -199,3 +218,11 @@ class Model:
             f"{len(self.support)} support vectors of {self.shape[0]} rows × {self.shape[1]} "
             f"features, gap={self.certificate.gap:.1e}, backend={self.info.backend!r}>"
         )
+
+
+def _labels(classes: Array, scores: Floats) -> Array:
+    return classes.take(scores > 0)
+
+
+def _of_chunk(separator: Separator, finish: Callable[[Floats], Array], chunk: Any) -> Array:
+    return finish(finite_scores(separator, read_rows(chunk)[0]))

@@ -12,13 +12,19 @@ from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import check_finite
+from qpsvm.svm.meter import Meter
 
 Result = TypeVar("Result")
 
 # A pass takes this many numbers at a time: some milliseconds of work for one thread.
 _BLOCK = 1 << 22
 _MAX_BLOCK_ROWS = 1 << 18
+# Progress is counted after each wave of this many blocks.
+_WAVE = 32
+# The cut for a block's lowest scores is estimated from one score in this many.
+_THINNING = 8
 _GOLDEN = (5**0.5 - 1) / 2
+_LARGEST = np.finfo(float).max
 
 
 class Nearest(NamedTuple):
@@ -44,10 +50,15 @@ class Rows(NamedTuple):
 class Source(Protocol):
     """Labelled rows, wherever they lie. Rows are named by their sorted, global numbers."""
 
-    shape: tuple[int, int]
-    classes: Array
-    # How many rows have been read so far, for progress reports.
-    scanned: int
+    meter: Meter
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and the features."""
+
+    @property
+    def classes(self) -> Array:
+        """The two sorted labels."""
 
     def strides(self, size: int) -> list[int]:
         """The sampling strides to work through, from about `size` rows down to 1."""
@@ -67,10 +78,18 @@ class Source(Protocol):
 
 def nearest_in_block(scores: Floats, count: int, band: float) -> Nearest:
     """The `count` lowest signed scores, and the rows within `band` of 1, by their positions."""
-    cut = np.partition(scores, count)[count] if len(scores) > count else np.finfo(float).max
-    near = np.flatnonzero(scores <= max(cut, 1 + band))
+    near = np.zeros(0, np.int64)
+    if len(scores) > 4 * _THINNING * count:  # Selecting from all costs as much as scoring them.
+        near = _up_to_rank(scores, scores[::_THINNING], 3 * count // (2 * _THINNING) + 4, band)
+    if len(near) < count:
+        near = _up_to_rank(scores, scores, count, band)
     low = scores[near]
     return lowest(Nearest(near, low, near[np.abs(low - 1) <= band]), count)
+
+
+def _up_to_rank(scores: Floats, among: Floats, rank: int, band: float) -> Indices:
+    cut = np.partition(among, rank)[rank] if len(among) > rank else np.inf
+    return np.flatnonzero(scores <= min(max(cut, 1 + band), _LARGEST))
 
 
 def merged(parts: list[Nearest], count: int) -> Nearest:
@@ -114,22 +133,31 @@ def sample(count: int, stride: int) -> Indices:
 
 
 def map_blocks(
-    X: Matrix, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
+    X: Matrix,
+    rows: Indices | None,
+    work: Callable[[slice], Result],
+    separator: Separator,
+    advance: Callable[[int], None] = lambda rows: None,
 ) -> list[Result]:
     """Run `work` on slices that cover `rows`, or all of X, in threads if it scores a hyperplane."""
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     pieces = blocks(count, min(_BLOCK // width, _MAX_BLOCK_ROWS))
-    if isinstance(separator, Hyperplane):
-        return map_in_threads(work, pieces)
-    return [work(piece) for piece in pieces]  # BLAS has the cores, and a callable may not be safe.
+    # With a kernel BLAS has the cores, and a callable may not be safe in threads.
+    waves = blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1)
+    results = []
+    for wave in waves:
+        results += map_in_threads(work, pieces[wave])
+        advance(pieces[wave.stop - 1].stop - pieces[wave.start].start)
+    return results
 
 
 def rows_of(X: Matrix, which: slice | Indices) -> Matrix:
     """X[which], without the copy that SciPy makes of a whole sparse matrix."""
     if isinstance(which, slice):
         return X if which.stop - which.start == X.shape[0] else X[which]
-    if sparse.issparse(X) or not (X.flags.c_contiguous or X.flags.f_contiguous):
+    # `take` is quicker than indexing, but copies the whole of any other array first.
+    if sparse.issparse(X) or not (X.flags.forc and X.flags.aligned):
         return X[which]
     return X.take(which, axis=0) if X.flags.c_contiguous else X.T.take(which, axis=1).T
 
@@ -140,7 +168,7 @@ class ArraySource:
     def __init__(self, X: Matrix, classes: Array, signs: Signs) -> None:
         self.X, self.classes, self.signs = X, classes, signs
         self.shape: tuple[int, int] = X.shape
-        self.scanned = 0
+        self.meter = Meter()
         self._known_finite = False
         self._has_idle_rows = not signs.all()
 
@@ -154,10 +182,7 @@ class ArraySource:
         present = self.signs[rows]
         rows = rows[present != 0]
         for sign in (-1, 1):
-            if (
-                np.count_nonzero(present == sign) < min(len(rows) // 16 + 1, len(present))
-                and stride > 1
-            ):
+            if stride > 1 and np.count_nonzero(present == sign) <= len(rows) // 16:
                 members = np.flatnonzero(self.signs == sign)
                 rows = np.union1d(rows, members[:: len(members) * 16 // (len(present) + 16) + 1])
         return rows
@@ -189,11 +214,13 @@ class ArraySource:
     def _each_block(
         self, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
     ) -> list[Result]:
-        results = map_blocks(self.X, rows, work, separator)
+        self.meter.begin_pass()
+        results = map_blocks(self.X, rows, work, separator, self.meter.advance)
         self._known_finite |= rows is None
         return results
 
     def _signed_scores(self, separator: Separator, rows: Indices | None, block: slice) -> Floats:
+        self.meter.check_time()
         which = block if rows is None else rows[block]
         try:
             scores = finite_scores(separator, rows_of(self.X, which), block.start)
@@ -205,5 +232,4 @@ class ArraySource:
         scores *= signs
         if self._has_idle_rows:
             scores[signs == 0] = np.inf
-        self.scanned += len(scores)
         return scores

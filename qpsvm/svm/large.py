@@ -1,0 +1,57 @@
+"""Recognising data that is not in memory, and refusing whatever would load it whole."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from qpsvm.errors import InputError
+
+# Smaller maps count as arrays in memory, because joblib hands those to its workers as maps.
+LARGE_MAP_BYTES = 1 << 28
+
+_READERS = {"zarr": "dask.array.from_zarr", "h5py": "dask.array.from_array"}
+
+
+def is_dask_array(value: Any) -> bool:
+    """Whether it is a Dask array. None can exist before its module is imported."""
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, getattr(module, "Array", ()))
+
+
+def refuse_out_of_memory(X: Any, **wanted: Any) -> None:
+    """Raise InputError if X is a Dask array or a large map, naming what is wanted and not None."""
+    if is_dask_array(X):
+        what, instead = "a Dask array", "X.compute()"
+    # A copy of a map keeps its class, but has no mode.
+    elif isinstance(X, np.memmap) and X.mode is not None and X.nbytes > LARGE_MAP_BYTES:
+        what, instead = f"a memory map of over {LARGE_MAP_BYTES >> 20} MiB", "np.asarray(X)"
+    else:
+        return
+    for name, value in wanted.items():
+        if value is not None:
+            raise InputError(
+                f"{name} is not supported out of memory, and X is {what}: only the linear hard "
+                f"margin and predictions are. If X fits in memory, pass {instead}"
+            )
+
+
+def refuse_unloaded(name: str, value: Any) -> None:
+    """Raise InputError for a lazy or stored collection, which NumPy would load whole."""
+    library = type(value).__module__.partition(".")[0]
+    if library in _READERS:
+        raise InputError(
+            f"{name} is stored by {library}, and would be loaded whole; "
+            f"pass {_READERS[library]}({name}), or {name}[:] if it fits in memory"
+        )
+    if not hasattr(type(value), "__dask_graph__") or value.__dask_graph__() is None:
+        return
+    if is_dask_array(value):
+        raise InputError(
+            f"{name} is a Dask array, which only solve, is_separable, predict, decision_function "
+            f"and distance take; if it fits in memory, pass {name}.compute()"
+        )
+    instead = f"{name}.to_dask_array()" if hasattr(value, "to_dask_array") else "a Dask array"
+    raise InputError(
+        f"{name} is a Dask-backed {type(value).__name__}, and would be loaded whole; pass {instead}"
+    )
