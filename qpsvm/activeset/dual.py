@@ -75,7 +75,7 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
         start_from(
             dual, state, balanced(start, dual.rows[:, -1], dual.upper) if dual.intercept else start
         )
-        _factor_in_bulk(dual, state)
+        factor_in_bulk(dual, state)
     status = run(dual, floats, integers, settings)
     multipliers = state.ray if status == Status.infeasible else state.multipliers
     return DualResult(status, multipliers.copy(), state.point.copy(), int(integers[PIVOTS]))
@@ -97,7 +97,7 @@ def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
     return np.where(inside > 0, 0.0, multipliers * fraction)
 
 
-def _factor_in_bulk(dual: Dual, state: State) -> None:
+def factor_in_bulk(dual: Dual, state: State) -> None:
     """Take in the waiting rows, heaviest first, up to the first that may depend on the others."""
     waiting = np.flatnonzero(state.places == WAITING)
     chosen = waiting[np.argsort(-np.abs(state.multipliers[waiting]))][: len(state.active)]
