@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "full: a case that only --full runs")
+    config.addinivalue_line("markers", "over(cases): maps --data to (workload, solver) pairs")
     folder = config.getoption("--data")
     if folder is not None and not any((folder / part).is_dir() for part in ("svm", "qp")):
         raise pytest.UsageError(f"--data: {folder} holds neither an svm nor a qp folder")

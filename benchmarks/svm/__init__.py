@@ -1,0 +1,1 @@
+"""The SVM suites: their workloads, peers, runner and targets."""
