@@ -182,7 +182,7 @@ class Model:
         return rows
 
     def _each_row(self, X: Any, finish: Callable[[Floats], Array], dtype: np.dtype[Any]) -> Array:
-        """`finish` of the scores, taken a block at a time so that only the result is as long as X."""
+        """`finish` of the scores, a block at a time, so that only the result is as long as X."""
         separator = self.separator
         if is_dask_array(X):
             from qpsvm.svm.dask_graphs import map_rows, whole_rows
