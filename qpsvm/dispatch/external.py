@@ -115,4 +115,6 @@ def _judged(
     binding[: stack.layout.ub] = True
     status = Status.optimal if point[EXCESS] <= 1 else undecided
     start = Start(x, np.where(binding, multipliers, 0.0), binding)
-    return Answer(status, point, binding=binding), start
+    # From very far out, rounding would hide from the polish that there is no optimum.
+    near = abs(x / balance.units).max() < FAR_BOUND
+    return Answer(status, point, binding=binding), start if near else None

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
@@ -56,7 +55,7 @@ def as_hessian(value: Any) -> Matrix:
     shape = getattr(value, "shape", ())
     if len(shape) == 2 and not sparse.issparse(value):
         what = f"factorising a dense {shape[0]:,} × {shape[1]:,} P"
-        require_memory(16 * shape[0] * shape[1], what, "pass P as a sparse matrix")
+        require_memory(24 * shape[0] * shape[1], what, "pass P as a sparse matrix")
     P = as_matrix("P", value, None)
     if P.shape[0] == 0:
         raise InputError("P is empty: the problem has no variables")
@@ -129,7 +128,11 @@ def _is_definite(P: Matrix, shift: Floats) -> bool:
     if not sparse.issparse(P):
         shifted = P.copy()
         shifted.reshape(-1)[:: len(P) + 1] += shift
-        return bool(lapack.dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0)
+        try:  # Not SciPy's, whose threads would still be spinning when NumPy's are needed.
+            np.linalg.cholesky(shifted.T)
+        except np.linalg.LinAlgError:
+            return False
+        return True
     from scipy.sparse.linalg import splu
 
     shifted = (P + sparse.diags_array(shift)).tocsc()

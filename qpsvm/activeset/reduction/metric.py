@@ -3,47 +3,54 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Array, Floats
 from qpsvm.qp.scaling import Scaling
 from qpsvm.tolerances import DEFINITE_PIVOT
 
-# LAPACK inverts a triangle this small on one thread.
-_LEAF = 64
+# LAPACK does a block this small on one thread.
+_LEAF = 63
 
 
 def exact_whitener(P: Floats) -> Floats | None:
     """W with no proximal term, or None if P is singular or nearly so."""
     diagonal = P.diagonal()
-    factor = _cholesky(P) if diagonal.all() else None
-    if factor is None or (factor.diagonal() ** 2 < DEFINITE_PIVOT * diagonal).any():
-        return None
-    return _invert(factor)
+    return _with_pivots_over(P, DEFINITE_PIVOT * diagonal) if diagonal.all() else None
 
 
 def proximal_whitener(P: Floats, scaling: Scaling, weight: float) -> Floats:
     """W with a proximal term of `weight` in balanced units, or more if P is slightly indefinite."""
-    unit = np.maximum(P.diagonal(), 1 / (scaling.objective * scaling.units) / scaling.units)
+    shift = weight * np.maximum(P.diagonal(), 1 / scaling.objective / scaling.units**2)
     # This ends, because the matrix is diagonally dominant once the weight passes its order.
-    while (factor := _cholesky(P + np.diag(weight * unit))) is None or (
-        factor.diagonal() ** 2 < weight * unit / 2
-    ).any():
-        weight *= 4
-    return _invert(factor)
+    while (whitener := _with_pivots_over(P + np.diag(shift), shift / 2)) is None:
+        shift *= 4
+    return whitener
 
 
-def _cholesky(matrix: Floats) -> Floats | None:
-    try:
-        return np.linalg.cholesky(matrix.T)
-    except np.linalg.LinAlgError:
-        return None
+def inverse_factor(matrix: Array) -> Array | None:
+    """The inverse of the lower Cholesky factor, or None if `matrix` is not positive definite."""
+    inverse = np.zeros_like(matrix)
+    return inverse if _fill_inverse_factor(matrix, inverse) else None
 
 
-def _invert(lower: Floats) -> Floats:
-    """Invert a triangle in place, by halves, so that only NumPy's thread pool is woken."""
-    half = len(lower) // 2
-    if len(lower) <= _LEAF:
-        lower[:] = lapack.dtrtri(lower, lower=True)[0]
-    else:
-        first, second = _invert(lower[:half, :half]), _invert(lower[half:, half:])
-        lower[half:, :half] = -(second @ lower[half:, :half]) @ first
-    return lower
+def _with_pivots_over(matrix: Floats, least: Floats) -> Floats | None:
+    whitener = inverse_factor(matrix)
+    passed = whitener is not None and (whitener.diagonal() * np.sqrt(least) < 1).all()
+    return whitener if passed else None
+
+
+def _fill_inverse_factor(matrix: Array, inverse: Array) -> bool:
+    """By halves, which wakes only NumPy's thread pool and leaves room for Ctrl-C."""
+    if len(matrix) <= _LEAF:
+        factorise, invert = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
+        factor, failed = factorise(matrix, lower=True)
+        inverse[:] = invert(factor, lower=True)[0]
+        return not failed
+    half = len(matrix) // 2
+    first, second = inverse[:half, :half], inverse[half:, half:]
+    if not _fill_inverse_factor(matrix[:half, :half], first):
+        return False
+    below = matrix[half:, :half] @ first.T
+    if not _fill_inverse_factor(matrix[half:, half:] - below @ below.T, second):
+        return False
+    np.matmul(second, -(below @ first), out=inverse[half:, :half])
+    return True

@@ -36,8 +36,9 @@ SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
 # And in the table by variable. OFFSET is Wr.
 OFFSET, STEP, VARIABLE_LINES = range(4, 7)
 
-# What a call does: start a round, continue a paused one, or take the step found so far.
-BEGIN, RESUME, CUT_SHORT = range(3)
+# What a call does: start a round, do so from an iterate that has been moved, continue a paused
+# round, or take the step found so far.
+BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(4)
 # An outcome besides the loop's own: the iterate needs no more rounds.
 CONVERGED = 3
 
@@ -82,7 +83,9 @@ def advance(
     case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
     this = _Round(P, matrix, whitener, first_lb, first_G, case, point[X : X + n], point[X + n :])
     before = integers[PIVOTS]
-    if phase == BEGIN:
+    if phase in (BEGIN, MEASURE_AND_BEGIN):
+        if _retire(rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
+            _multiply(this)
         _aim(this, rows, state)
     slack += _rounding_slack(case, state)
     dual = Dual(rows, by_row[TARGETS][:m], by_row[LOWER][:m], by_row[UPPER][:m], False, slack)
@@ -100,7 +103,6 @@ def advance(
 def _aim(this: _Round, rows: Floats, state: State) -> None:
     """Set the dual up for a step from the current iterate."""
     case, table = this.case, this.case.by_variable
-    _retire(case.rhs, this.matrix, this.multipliers, table, state)
     residual, offset = table[STEP], table[OFFSET]
     for j in range(len(residual)):
         residual[j] = table[CURVATURE, j] + case.q[j] + table[REACTION, j]
@@ -135,30 +137,23 @@ def _rounding_slack(case: Evidence, state: State) -> float:
 
 
 @subkernel
-def _retire(rhs: Floats, matrix: Floats, multipliers: Floats, table: Floats, state: State) -> None:
-    """Let go of the rows whose bound has become infinite."""
+def _retire(rhs: Floats, multipliers: Floats, state: State) -> bool:
+    """Let go of the rows whose bound has become infinite. True if that changed a multiplier."""
     for position in range(state.counters[SIZE] - 1, -1, -1):
         if rhs[state.active[position]] == math.inf:
             release(state, position)
+    changed = False
     for i in range(len(rhs)):
         if rhs[i] == math.inf:
-            state.places[i] = RESTING
-            if multipliers[i] != 0:
-                add(table[REACTION], -multipliers[i], matrix[i])
-                multipliers[i] = 0.0
+            changed |= multipliers[i] != 0
+            state.places[i], multipliers[i] = RESTING, 0.0
+    return changed
 
 
 @kernel
-def retire(
-    rhs: Floats,
-    matrix: Floats,
-    multipliers: Floats,
-    table: Floats,
-    floats: Floats,
-    integers: Indices,
-) -> None:
-    """Let go of the rows where `rhs` is infinite, outside a round."""
-    _retire(rhs, matrix, multipliers, table, unpack(floats, integers))
+def retire(rhs: Floats, multipliers: Floats, floats: Floats, integers: Indices) -> bool:
+    """`_retire`, outside a round."""
+    return _retire(rhs, multipliers, unpack(floats, integers))
 
 
 @subkernel
@@ -182,7 +177,7 @@ def _move(this: _Round, state: State) -> None:
         fill(multipliers, 0.0)
     for i in range(case.n_equalities, this.first_G):
         j, sign = (i - case.n_equalities, 1.0) if i < this.first_lb else (i - this.first_lb, -1.0)
-        if state.places[i] == ACTIVE or sign * x[j] > case.rhs[i]:
+        if state.places[i] != RESTING or sign * x[j] > case.rhs[i]:
             x[j] = sign * case.rhs[i] + 0.0  # Adding 0 turns −0 into 0.
 
 

@@ -6,6 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
+from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, guess_multipliers
 from qpsvm.activeset.reduction.metric import exact_whitener, proximal_whitener
 from qpsvm.activeset.reduction.round import (
     BEGIN,
@@ -13,12 +14,13 @@ from qpsvm.activeset.reduction.round import (
     CUT_SHORT,
     NOISE,
     RESUME,
-    SCALE,
     STEP,
+    TARGETS,
     advance,
 )
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
+from qpsvm.activeset.state import start_from
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import CURVATURE, EXCESS, REACTION, RELATIVE_ERROR, VALUES, X, certify
 from qpsvm.qp.rays import Proof, prove_infeasible, prove_unbounded, recession
@@ -33,6 +35,7 @@ from qpsvm.tolerances import (
     PROXIMAL_WEIGHTS,
     RAY_MARGIN,
     REFINED,
+    ROUNDING,
 )
 
 # Rounds with one metric: in all, and those that fail to cut the error to a quarter.
@@ -50,6 +53,7 @@ class Solver:
         self.stack = stack
         if whitener is None:
             whitener = exact_whitener(stack.P)
+        self._definite = whitener is not None
         if whitener is None:
             whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0])
         self.form = Whitened(stack, whitener)
@@ -62,8 +66,7 @@ class Solver:
             self.form = Whitened(self.stack, self.form.whitener if whitener is None else whitener)
         self.form.move_to(start.x, start.multipliers)
         self.form.invite(start.binding)
-        # Rows that merely take their seats do not count as iterations.
-        self.is_cold, self.pivots = False, self.pivots - int(np.count_nonzero(start.binding))
+        self.is_cold = False
 
     def successor(self, stack: Stack, same_P: bool) -> "Solver":
         """A solver for a stack with new matrices, which starts where this one is."""
@@ -98,13 +101,12 @@ class Solver:
     def round(self, settings: Settings, slack: float) -> int:
         """Run one round in slices. PAUSED means that a limit cut it short."""
         form, (tol, atol, max_iter, deadline, _) = self.form, settings
-        self.is_cold = False
-        if form.whitened < len(self.stack.rhs) and not form.whiten(deadline):
-            form.point[:] = certify(self.stack, form.x, form.multipliers, settings)
-            return PAUSED
+        unready = self.is_cold or form.invited or form.whitened < len(self.stack.rhs)
+        if unready and (early := self._prepare(settings)) is not None:
+            return early
         # Far more than any round takes; the loop's own guard against cycles acts long before.
         stop = self.pivots + 1000 + 100 * form.count if max_iter is None else max_iter
-        phase = BEGIN
+        phase, form.phase = form.phase, BEGIN
         while True:
             budget = min(form.budget, stop - self.pivots)
             outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
@@ -112,6 +114,32 @@ class Solver:
             if outcome != PAUSED or phase == CUT_SHORT:
                 return outcome
             phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
+
+    def _prepare(self, settings: Settings) -> int | None:
+        """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
+        form, was_cold, self.is_cold = self.form, self.is_cold, False
+        if not form.whiten(settings.deadline):
+            form.point[:] = certify(self.stack, form.x, form.multipliers, settings)
+            return PAUSED
+        if was_cold and self._definite and self._guess(settings):
+            return CONVERGED
+        if form.invited:  # Rows that merely take their seats do not count as iterations.
+            self.pivots -= form.seat_invited()
+        return None
+
+    def _guess(self, settings: Settings) -> bool:
+        """Take a round with a guess in place of the loop. True if that was the optimum."""
+        form, accuracy = self.form, (settings.tol, settings.atol, 0.0)
+        if len(form.x) < WORTHWHILE or settings.limit_reached(MAX_STEPS):
+            return False
+        outcome, _ = advance(*form.arguments, *accuracy, BEGIN, 0)
+        if outcome == PAUSED:
+            guess, self.pivots = guess_multipliers(form.dual, settings)
+            if guess is not None:
+                start_from(form.dual, form.state, guess)
+                form.invited = True
+                outcome, _ = advance(*form.arguments, *accuracy, CUT_SHORT, 0)
+        return outcome == CONVERGED
 
     def reset(self, whitener: Floats) -> None:
         """Forget the iterate and the factor."""
@@ -202,9 +230,11 @@ class _Search:
         form = self.solver.form
         ray = form.state.ray[: form.count]
         rows = np.flatnonzero(ray)
-        farkas = ray * form.by_row[SCALE, : form.count]
-        shortfall = float(ray[rows] @ form.dual.targets[rows])
-        rounding = abs(farkas[rows]) @ form.by_row[NOISE, rows]
+        farkas = ray * form.scales
+        shortfall = float(ray[rows] @ form.by_row[TARGETS, rows])
+        # Rows with nothing but noise in them are measured against the size of x as a whole.
+        sizes = 1 / equilibrate(self.stack, form.x).rows[rows]
+        rounding = abs(farkas[rows]) @ (form.by_row[NOISE, rows] + ROUNDING * sizes)
         if shortfall > RAY_MARGIN * rounding and (answer := self._disproof(farkas)):
             return answer, slack
         self.doubt = farkas

@@ -5,9 +5,13 @@ from time import perf_counter
 import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
+from qpsvm.activeset.dual import factor_in_bulk
 from qpsvm.activeset.reduction.round import (
+    BEGIN,
     LOWER,
+    MEASURE_AND_BEGIN,
     ROW_LINES,
+    SCALE,
     TARGETS,
     UPPER,
     VARIABLE_LINES,
@@ -15,7 +19,7 @@ from qpsvm.activeset.reduction.round import (
     retire,
 )
 from qpsvm.activeset.state import (
-    ACTIVE,
+    RESTING,
     SIZE,
     WAITING,
     Dual,
@@ -26,7 +30,7 @@ from qpsvm.activeset.state import (
 )
 from qpsvm.arrays import Array, Floats
 from qpsvm.memory import require_memory
-from qpsvm.qp.certificate import X, products
+from qpsvm.qp.certificate import X
 from qpsvm.qp.stack import Stack, resized
 
 # Multiply-adds of BLAS between looks at the clock and at Ctrl-C: about a tenth of a second.
@@ -51,8 +55,12 @@ class Whitened:
     ----------
     arguments : tuple
         The leading arguments of `round.advance`.
+    phase : int
+        How the next round begins.
     budget : int
         The pivots that one call of it may take.
+    invited : bool
+        Whether rows are waiting to join the factor.
     count, whitened : int
         The rows that have room in the arrays, and those of them that are ready for a round.
     """
@@ -62,6 +70,7 @@ class Whitened:
         n, count = stack.layout.n, len(stack.rhs)
         self.stack, self.whitener = stack, whitener
         self.count = self.whitened = 0
+        self.phase, self.invited = BEGIN, False
         self._stiffness = float(stack.P.diagonal().max())
         self._rows = np.empty((count, n))
         self._point = np.zeros(X + n + count)
@@ -84,9 +93,14 @@ class Whitened:
 
     @property
     def dual(self) -> Dual:
-        """The dual of the round in progress."""
+        """The dual of the latest round."""
         targets, lower, upper = self.by_row[[TARGETS, LOWER, UPPER], : self.count]
         return Dual(self.rows, targets, lower, upper, False, 0.0)
+
+    @property
+    def scales(self) -> Floats:
+        """What brought each whitened row to unit length."""
+        return self.by_row[SCALE, : self.count]
 
     def follow_stack(self) -> None:
         """Make room for the rows that the stack has gained."""
@@ -112,11 +126,19 @@ class Whitened:
             self.whitened = last
         return True
 
+    def seat_invited(self) -> int:
+        """Factor invited rows at once where that pays. Returns how many are left to the loop."""
+        self.invited, state = False, self.state
+        state.multipliers[: self.count] = self.multipliers / self.scales
+        factor_in_bulk(self.dual, state)
+        return int(np.count_nonzero(state.places == WAITING))
+
     def keep_rows(self, stack: Stack, kept: Array) -> None:
         """Follow `stack = self.stack.select(kept)`, keeping the factor of the rows that stay."""
         self.follow_stack()
         rhs = np.where(kept, self.stack.rhs, np.inf)
-        retire(rhs, self.stack.matrix, self.multipliers, self.by_variable, *self._buffers)
+        if retire(rhs, self.multipliers, *self._buffers):
+            self.phase = MEASURE_AND_BEGIN
         self._repack(kept, len(self._rows))
         self.stack, self.whitened = stack, int(np.count_nonzero(kept[: self.whitened]))
         self.follow_stack()
@@ -125,17 +147,16 @@ class Whitened:
         """Change the iterate, and keep the factor."""
         self.follow_stack()
         self.x[:], self.multipliers[:] = x, multipliers
-        by_row, by_variable = products(self.stack, x, multipliers)
-        self.by_row[: len(by_row), : self.count] = by_row
-        self.by_variable[: len(by_variable)] = by_variable
+        self.phase = MEASURE_AND_BEGIN
 
     def invite(self, chosen: Array) -> None:
         """Have the rows in the mask `chosen` join a factor that is still empty."""
         self.state.places[: self.count][chosen] = WAITING
+        self.invited = True
 
     def factored_rows(self) -> Array:
-        """A mask of the rows in the factor."""
-        return np.equal(self.state.places[: self.count], ACTIVE)
+        """A mask of the rows that are in the factor or invited."""
+        return np.not_equal(self.state.places[: self.count], RESTING)
 
     def _repack(self, kept: Array, capacity: int) -> None:
         """Move the rows in the mask `kept`, with the factor, into buffers for `capacity` rows."""
