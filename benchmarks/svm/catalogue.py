@@ -133,7 +133,7 @@ def peers_for(workload: Workload) -> list[str]:
     svc = ["SVC", *["SVC.dense"] * narrow]
     if workload.C is not None:
         return ["PIQP.sparse", "DAQP.soft", "Clarabel", *svc, "SVC.intelex", "LinearSVC"]
-    dense = ["DAQP", "quadprog", "PIQP.dense"] if d < 200 else ["PIQP.dense", "DAQP", "quadprog"]
+    dense = ["DAQP", "quadprog", "PIQP.dense"] if d < 400 else ["PIQP.dense", "DAQP", "quadprog"]
     general = ["PIQP.sparse", "Clarabel", "OSQP"]
     if n > 2 * d:
         return [*dense, *general, *svc, "SVC.gram"]

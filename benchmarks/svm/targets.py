@@ -98,7 +98,9 @@ def _shape(workload: catalogue.Workload) -> str:
 
 def hard_margin(run: Results) -> Iterator[Verdict]:
     """The main table."""
-    for shape, target in catalogue.TABLE.items():
+    # The shapes that only fill in the plots must still be won.
+    plotted = [w.shape for w in catalogue.GENERATED if w.shape not in catalogue.TABLE]
+    for shape, target in (catalogue.TABLE | dict.fromkeys(plotted, 1)).items():
         workload = catalogue.generated(*shape)
         name = workload.name
         yield _ratio(_shape(workload), run.get(name), run.fastest_peer(name), target)
