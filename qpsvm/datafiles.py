@@ -29,7 +29,8 @@ def read_data(path: Path) -> tuple[Matrix, Array]:
     except Exception as error:  # The parser and the decompressors raise many types.
         raise InputError(
             f"{str(path)!r} is not a LIBSVM file, with lines like '+1 3:0.5 7:2' in plain ASCII "
-            f"({error!s:.200}). If it is a table: {_pandas_recipe(path)}"
+            f"with Unix or Windows line ends and no byte-order mark ({error!s:.200}). "
+            f"{_pandas_recipe(path)}"
         ) from error
     if len(y) and not X.nnz:
         raise InputError(f"{str(path)!r} has labels but no features, such as '3:0.5'")
@@ -39,7 +40,7 @@ def read_data(path: Path) -> tuple[Matrix, Array]:
 def _pandas_recipe(path: Path) -> str:
     separator = ', sep="\\t"' * (".tsv" in path.name.lower())
     return (
-        'Load it in Python, with your label column in place of "label":\n'
+        'Load a table in Python, with your label column in place of "label":\n'
         f"    frame = pandas.read_csv({str(path)!r}{separator})\n"
         '    model = qpsvm.solve(frame.drop(columns="label"), frame["label"])'
     )
