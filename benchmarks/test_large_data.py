@@ -127,7 +127,7 @@ def logged(path, chunk):
     return chunk
 
 
-@pytest.mark.parametrize("count", sizes(2_000_000, 100_000_000))
+@pytest.mark.parametrize("count", sizes(1_000_000, 100_000_000))
 def test_dask_cluster(benchmark, capsys, folder, count):
     import dask.array as da
     from distributed import Client, LocalCluster

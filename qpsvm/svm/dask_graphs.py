@@ -126,7 +126,8 @@ def _run_on_cluster(client: Any, root: Any, counters: list[Any], meter: Meter) -
 
 
 def _count_finished(client: Any, futures: list[Any], meter: Meter) -> list[Any]:
-    finished, waiting = [], []
+    finished: list[Any] = []
+    waiting: list[Any] = []
     for future in futures:
         (finished if future.done() else waiting).append(future)
     if finished:

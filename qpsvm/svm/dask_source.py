@@ -55,7 +55,7 @@ class _Layout(NamedTuple):
     positive: Array  # the positive class as `y` spells it
     classes: Array
     starts: Indices
-    sample_size: int
+    sample: ArraySource
 
 
 class DaskSource:
@@ -75,7 +75,7 @@ class DaskSource:
         if not np.isnan(X.shape[0] + y.shape[0]):
             check_label_count(y.shape[0], X.shape[0])
         self._most_rows = max(_HELD_NUMBERS // X.shape[1], _FEWEST_ROWS)
-        # The held rows, and their sorted global numbers.
+        # The held rows and their sorted global numbers, once `_layout` has been read.
         self._held: ArraySource
         self._numbers: Indices
 
@@ -95,11 +95,9 @@ class DaskSource:
         return self._numbers[self._held.first_rows(max(len(self._numbers) // wanted, 1))]
 
     def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
-        self.check_finite()
-        found = self._nearest_held(separator, count, band)
         if stride > 1:
-            return found
-        search = self._search(separator, found, count, band)
+            return self._nearest_held(separator, count, band)
+        search = self._search(separator, count, band)
         chunks = map_pairs(search.in_chunk, self._X, self._layout.y)
         candidates = reduce_in_tree(chunks, search.combined, self.meter)
         self._hold(candidates)
@@ -119,14 +117,15 @@ class DaskSource:
         at, scores, on_margin = self._held.nearest(separator, 1, count, band)
         return Nearest(self._numbers[at], scores, self._numbers[on_margin])
 
-    def _search(self, separator: Separator, held: Nearest, count: int, band: float) -> Search:
-        """Ask for the rows that beat the lowest held ones, so most chunks send few rows."""
+    def _search(self, separator: Separator, count: int, band: float) -> Search:
+        """Ask for the rows that beat the lowest of the sample, so most chunks send few rows."""
         layout, total = self._layout, self.shape[0]
         most = max(min(self._most_rows, total // _THINNING), _FEWEST_ROWS, count)
-        # A sampled row stands for total / sample_size others. The support takes the first ranks.
-        rank = min(count // 8 + most * layout.sample_size // total, len(held.scores) - 1)
+        scores = layout.sample.signed_scores(separator, None)
+        # Aim at `most` rows, and past the first ranks, which the support may take.
+        rank = min(count // 8 + most * len(scores) // total, len(scores) - 1)
         # Rows that tie with the cut stay where they are, or ties could send all of X.
-        cut = float(np.partition(held.scores, rank)[rank]) - band
+        cut = float(np.partition(scores, rank)[rank]) - band
         fewest = count // self._X.numblocks[0] + 1
         return Search(
             separator, layout.positive, layout.starts, cut, band, fewest, most, _MOST_ON_MARGIN
@@ -154,7 +153,7 @@ class DaskSource:
         classes, signs = _checked_classes(census, self._numbers)
         self._held = ArraySource(census.X, classes, signs)
         named = classes if self._given_classes is None else self._given_classes
-        return _Layout(y, classes[1:], named, starts, len(signs))
+        return _Layout(y, classes[1:], named, starts, self._held)
 
     def _aligned_census(self) -> tuple[DaskArray, Census]:
         X, y = self._X, self._y

@@ -1,7 +1,7 @@
 """The fitted classifier."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any, NamedTuple
@@ -159,7 +159,7 @@ class Model:
         """Write the model to a versioned `.npz` file, for `qpsvm.load`."""
         from qpsvm.svm.storage import save
 
-        save(self, path)
+        save(replace(self, on_margin=np.asarray(self.on_margin)), path)
 
     def check_features(self, width: int, names: FeatureNames, what: str = "X") -> None:
         """Raise InputError unless these are the features that the model was fitted on."""

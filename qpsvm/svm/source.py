@@ -19,6 +19,11 @@ Result = TypeVar("Result")
 # A pass takes this many numbers at a time: some milliseconds of work for one thread.
 _BLOCK = 1 << 22
 _MAX_BLOCK_ROWS = 1 << 18
+# Sampled rows are copied before they are scored, and the copy should stay in cache.
+_SAMPLED_BLOCK = 1 << 19
+# Working on one more row costs about as much as scoring this many, so long passes return more
+# rows than were asked for, up to a multiple. That makes a further pass unlikely.
+_SCORED_PER_KEPT, _MOST_EXTRA = 1000, 8
 # Progress is counted after each wave of this many blocks.
 _WAVE = 32
 # The cut for a block's lowest scores is estimated from one score in this many.
@@ -67,7 +72,10 @@ class Source(Protocol):
         """One row in `stride`, spread over the data, with both classes among them."""
 
     def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
-        """Score one row in `stride`, refusing any that is not finite. See `nearest_in_block`."""
+        """Score one row in `stride`, refusing any that is not finite.
+
+        The result is that of `nearest_in_block`, or has more rows.
+        """
 
     def fetch(self, rows: Indices) -> Rows:
         """Rows that `first_rows` or `nearest` has named."""
@@ -142,7 +150,8 @@ def map_blocks(
     """Run `work` on slices that cover `rows`, or all of X, in threads if it scores a hyperplane."""
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
-    pieces = blocks(count, min(_BLOCK // width, _MAX_BLOCK_ROWS))
+    numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
+    pieces = blocks(count, min(numbers // width, _MAX_BLOCK_ROWS))
     # With a kernel BLAS has the cores, and a callable may not be safe in threads.
     waves = blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1)
     results = []
@@ -189,6 +198,7 @@ class ArraySource:
 
     def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
         rows = sample(self.shape[0], stride) if stride > 1 else None
+        count = min(max(count, self.shape[0] // stride // _SCORED_PER_KEPT), _MOST_EXTRA * count)
 
         def search(block: slice) -> Nearest:
             found = nearest_in_block(self._signed_scores(separator, rows, block), count, band)

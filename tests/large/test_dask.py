@@ -144,13 +144,15 @@ def test_passes_are_few_and_little_travels(order):
     assert len(pickle.dumps(model)) < 5_000
 
 
-def test_rows_that_all_lie_on_the_margin_are_not_gathered():
+def test_rows_that_all_lie_on_the_margin_are_not_gathered(tmp_path):
     y = np.arange(100_000) % 2
     X = np.column_stack([y, np.arange(len(y)) % 7])
     model = qpsvm.solve(lazy(X, 30_000), lazy(y, 30_000))
     np.testing.assert_allclose([*model.w, model.b], [2, 0, -1], atol=1e-12)
     assert isinstance(model.on_margin, da.Array)
     np.testing.assert_array_equal(model.on_margin.compute(), np.arange(len(y)))
+    model.save(tmp_path / "model.npz")
+    assert len(qpsvm.load(tmp_path / "model.npz").on_margin) == len(y)
 
 
 @pytest.mark.parametrize("hide", [lambda array: array, unsized])
@@ -245,7 +247,7 @@ def test_predictions_stay_lazy(problem, method, chunking):
 def test_a_lazy_prediction_locates_a_nan(problem):
     X, _, model = problem
     scores = model.predict(lazy(changed(X, (14_005, 1), np.nan)))
-    with pytest.raises(qpsvm.InputError, match="row 5, column 1 of chunk 2, .* row 14000"):
+    with pytest.raises(qpsvm.InputError, match=r"row 5, column 1 of chunk 2, .* row 14000"):
         scores.compute()
 
 

@@ -24,7 +24,7 @@ def mapped(path, array, **layout):
     ids=["plain", "Fortran", "unaligned", "big-endian"],
 )
 def test_a_map_is_never_copied(tmp_path, assert_same_model, monkeypatch, dtype, layout):
-    monkeypatch.setattr(source, "_BLOCK", 1 << 16)
+    monkeypatch.setattr(source, "_MAX_BLOCK_ROWS", 4_000)
     X, y = separable(400_000, 20, dtype=np.float32)
     expected = qpsvm.solve(X, y)
     X, y = mapped(tmp_path / "X", X.astype(dtype), **layout), mapped(tmp_path / "y", y)
