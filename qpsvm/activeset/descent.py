@@ -8,9 +8,9 @@ from qpsvm.qp.settings import Settings
 
 # All rows are visited once in this many sweeps. The others visit only those off their bounds.
 _FULL_SWEEP_EVERY = 4
-_MAX_SWEEPS = 200
+_MAX_SWEEPS = 29
 # Stop when a full sweep moves this share of the free rows, or fewer, on or off a bound.
-_SETTLED = 0.02
+_SETTLED = 0.03
 
 
 def descend(dual: GramDual, settings: Settings, start: Floats | None) -> tuple[Floats, int]:

@@ -27,6 +27,9 @@ from qpsvm.tolerances import NEARLY_DEPENDENT
 _BULK_ROWS = range(200, 2000)
 
 
+_PIVOTS_PER_VIOLATION = 4
+
+
 class DualResult(NamedTuple):
     """An unverified outcome. With `infeasible`, `multipliers` holds the ray."""
 
@@ -43,11 +46,13 @@ def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> D
     if dual.lower.any() or bounded.any() != bounded.all():
         return pivot_from(dual, settings, start)
     affordable = _interior_cost_in_pivots(count, width)
-    expected = 4 * min(count, width) + (count // 2 if bounded[0] else 0)
+    expected = min(2 * count, 4 * width) + (count // 2 if bounded[0] else 0)
+    if start is not None and expected > affordable:
+        expected = _PIVOTS_PER_VIOLATION * _violations(dual, _feasible(dual, start))
     spent = 0
-    if start is not None or expected <= affordable:
-        # Pivot for as long as the guess would have taken, so that a bad bet at most doubles it.
-        allowed = 2 * max(affordable, expected) if start is None else affordable
+    if expected <= affordable:
+        # Give up once the guess would have been much quicker, so that a bad bet costs little.
+        allowed = 2 * affordable + min(count, width)
         if settings.max_iter is not None and settings.max_iter <= allowed:
             return pivot_from(dual, settings, start)
         result = pivot_from(dual, settings._replace(max_iter=allowed), start)
@@ -59,11 +64,27 @@ def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> D
     return result._replace(iterations=spent + steps + result.iterations)
 
 
+def _violations(dual: Dual, start: Floats) -> int:
+    """How many rows are clearly on the wrong side at `start`."""
+    shortfalls = dual.targets - dual.rows @ (start @ dual.rows)
+    free = (start > 0) & (start < dual.upper)
+    if dual.intercept and free.any():
+        border = dual.rows[:, -1]
+        shortfalls -= border * np.median(shortfalls[free] / border[free])
+    wrong = np.where(free, np.abs(shortfalls), np.where(start > 0, -shortfalls, shortfalls))
+    return int(np.count_nonzero(wrong > 1e-3))
+
+
+def _feasible(dual: Dual, start: Floats) -> Floats:
+    start = np.clip(start, dual.lower, dual.upper)
+    return balanced(start, dual.rows[:, -1], dual.upper) if dual.intercept else start
+
+
 def _interior_cost_in_pivots(count: int, width: int) -> int:
-    """From rough costs in nanoseconds: BLAS does 30 multiply-adds in the time a pivot does 4."""
-    step = 120_000 + count * (60 + 3 * width) + (count + width) * width**2 // 60
-    pivot = 600 + (8 * min(count, width) + count // 8) * (width + 16) // 5
-    return 15 * step // pivot
+    """From measured costs, in nanoseconds. The guess works on all its rows for about 7 steps."""
+    guess = 15 * (200_000 + width**3 // 40) + 7 * count * (60 + 4 * width + width**2 // 60)
+    pivot = 600 + (8 * min(count, width) + count // 8) * (width + 16) // 11
+    return guess // pivot
 
 
 def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResult:
@@ -71,10 +92,7 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
     floats, integers = allocate(*dual.rows.shape)
     state = view_state(floats, integers)
     if start is not None:
-        start = np.clip(start, dual.lower, dual.upper)
-        start_from(
-            dual, state, balanced(start, dual.rows[:, -1], dual.upper) if dual.intercept else start
-        )
+        start_from(dual, state, _feasible(dual, start))
         factor_in_bulk(dual, state)
     status = run(dual, floats, integers, settings)
     multipliers = state.ray if status == Status.infeasible else state.multipliers

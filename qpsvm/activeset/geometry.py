@@ -1,6 +1,7 @@
 """The dual's matrix Q as block pivoting sees it, and the case where Q is stored."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
@@ -8,11 +9,16 @@ from scipy.linalg import blas, lapack
 
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
-from qpsvm.compiled.simd import add
+from qpsvm.compiled.simd import add, fill
+from qpsvm.tolerances import NEARLY_DEPENDENT
 
 # Given r and e, returns x and t with (Q[face, face] + weight·I)x + t·border = r and border·x = e.
 # Without a border, t is 0.
 FaceSolver = Callable[[Floats, float], tuple[Floats, float]]
+
+
+# Small enough that SciPy factors a panel's corner on one thread.
+_PANEL = 60
 
 
 class Geometry(Protocol):
@@ -30,7 +36,7 @@ class Geometry(Protocol):
         """Take a `coordinate_step` on each row in `order`."""
 
     def face_solver(self, face: Indices, weight: float, border: Floats | None) -> FaceSolver:
-        """Prepare to solve on the rows `face`. May raise `numpy.linalg.LinAlgError`."""
+        """Prepare to solve on the rows `face`. Earlier solvers lapse. May raise `LinAlgError`."""
 
 
 class Gram:
@@ -39,9 +45,12 @@ class Gram:
     def __init__(self, matrix: Floats) -> None:
         self.matrix = matrix
         self.diagonal = matrix.diagonal()
+        self._memory = np.empty(0)
 
     def times(self, weights: Floats) -> Floats:
-        return self.matrix @ weights
+        product = np.zeros(len(weights))
+        _add_product(self.matrix, weights, product)
+        return product
 
     image = times
 
@@ -49,10 +58,10 @@ class Gram:
         _sweep(self.matrix, order, box, weights, image)
 
     def face_solver(self, face: Indices, weight: float, border: Floats | None) -> FaceSolver:
-        block = self.matrix.take(face, axis=0)
-        if len(face) < len(self.matrix):
-            block = block.take(face, axis=1)
-        block.flat[:: len(block) + 1] += weight
+        if len(self._memory) < len(face) ** 2:  # Fresh pages cost as much as the factorisation.
+            self._memory = np.empty(len(face) ** 2 * 5 // 4)
+        block = self._memory[: len(face) ** 2].reshape(len(face), -1)
+        _gather_lower(self.matrix, face, weight, block)
         solve = cholesky_solver(block)
         if border is None:
             return lambda r, _: (solve(r), 0.0)
@@ -81,6 +90,24 @@ def coordinate_step(box: Floats, row: int, score: float, weights: Floats) -> flo
 
 
 @kernel
+def _gather_lower(matrix: Floats, face: Indices, weight: float, block: Floats) -> None:
+    for i in range(len(face)):
+        row, out = matrix[face[i]], block[i]
+        for j in range(i + 1):
+            out[j] = row[np.uint64(face[j])]
+        fill(out[i + 1 :], 0.0)
+        out[i] += weight
+
+
+@kernel
+def _add_product(matrix: Floats, weights: Floats, product: Floats) -> None:
+    """Unlike BLAS, this skips the rows with no weight, which are most."""
+    for row in range(len(weights)):
+        if weights[row] != 0:
+            add(product, weights[row], matrix[row])
+
+
+@kernel
 def _sweep(matrix: Floats, order: Indices, box: Floats, weights: Floats, scores: Floats) -> None:
     for row in order:
         change = coordinate_step(box, row, scores[row], weights)
@@ -89,15 +116,32 @@ def _sweep(matrix: Floats, order: Indices, box: Floats, weights: Floats, scores:
 
 
 def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
-    """Factor a positive definite matrix, and return the function that solves with it."""
-    # NumPy and SciPy each own a thread pool, and alternating between them stalls both. So NumPy
-    # does the threaded work, and SciPy only the triangular solves, which take one thread.
-    upper = np.linalg.cholesky(matrix.T).T
+    """Factor a positive definite matrix in place, and return the function that solves with it.
+
+    NumPy and SciPy each own a thread pool, and alternating between them is several times slower.
+    NumPy's own Cholesky copies the matrix twice, so this goes panel by panel on NumPy's products.
+    """
+    for start in range(0, len(matrix), _PANEL):
+        stop = start + _PANEL
+        panel = matrix[start:, start:stop]
+        if start:
+            panel = panel - matrix[start:, :start] @ matrix[start:stop, :start].T
+        corner, failed = lapack.dpotrf(panel[:_PANEL], lower=True)
+        if failed:
+            raise np.linalg.LinAlgError("the matrix is not positive definite")
+        matrix[start:stop, start:stop] = corner
+        if stop < len(matrix):
+            matrix[stop:, start:stop] = panel[_PANEL:] @ lapack.dtrtri(corner, lower=True)[0].T
+    upper = matrix.T
     return lambda r: blas.dtrsv(upper, blas.dtrsv(upper, r, trans=1))
 
 
 def rows_of_gram(gram: Floats) -> Floats:
     """Rows with these inner products, as narrow as the matrix's numerical rank."""
+    with suppress(np.linalg.LinAlgError):  # NumPy's is the quicker, where it works.
+        rows = np.linalg.cholesky(gram)
+        if rows.diagonal().min() > NEARLY_DEPENDENT * rows.diagonal().max():
+            return rows
     factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True)
     rows = np.zeros((len(order), max(rank, 1)))
     rows[order - 1, :rank] = np.tril(factor[:, :rank])

@@ -20,9 +20,12 @@ _STEP_FRACTION = 0.99
 # Multipliers times the mean squared row: where they start, since shrinking is much quicker than
 # growing, and where they are taken to be running off to infinity.
 _START, _DIVERGED = 1e8, 1e20
+# A row is settled when its score is this many Newton steps from its target. Settled rows leave the
+# path together, once they make up this share of it.
+_SETTLED_STEPS, _SETTLED_SHARE = 2.0, 0.25
 
-# The changes in the point, the rooms and the prices.
-_Step = tuple[Floats, Floats, Floats]
+# The changes in the point, the scores, the rooms and the prices.
+_Step = tuple[Floats, Floats, Floats, Floats]
 
 
 def interior_guess(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
@@ -41,26 +44,27 @@ def interior_guess(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
 
 
 class _Path:
-    """Mehrotra's predictor and corrector.
+    """Mehrotra's predictor and corrector, on the rows that are still in doubt.
 
     `rooms` has a line for each finite bound, with the multipliers' distances from it. `prices` has
     the bounds' own multipliers: the rows' surpluses, then their hinge slacks.
     """
 
     def __init__(self, dual: Dual) -> None:
-        self.dual = dual
-        rows = dual.rows
-        self.point = np.zeros(rows.shape[1])
-        self.penalised = np.ones(rows.shape[1])
+        count, width = dual.rows.shape
+        self.rows, self.upper, self.live = dual.rows, dual.upper, np.arange(count)
+        self.shortfalls = dual.targets.copy()
+        self.multipliers, self.settled_sum = np.zeros(count), np.zeros(width)
+        self.point, self.penalised = np.zeros(width), np.ones(width)
         self.penalised[-1] = not dual.intercept
-        self.scale = float(np.vdot(rows, rows)) / len(rows)
+        self.scale = float(np.vdot(dual.rows, dual.rows)) / count
         typical = np.minimum(dual.upper / 2, _START / self.scale)
         bounded = np.isfinite(dual.upper[0])
         self.rooms = np.stack([typical, dual.upper - typical]) if bounded else typical[None]
-        self.senses = np.array([[1.0], [-1.0]])[: len(self.rooms)]
+        self.senses = np.array([1.0, -1.0])[: len(self.rooms)]
         self.prices = typical / self.rooms
-        self.leaving = np.zeros(self.rooms.shape, bool)
-        self.scaled = np.empty_like(rows)
+        self.closing = np.zeros(self.rooms.shape, bool)
+        self.scaled, self.normal = np.empty_like(dual.rows), np.empty((width, width))
         self.infeasibility = 1.0
 
     @property
@@ -69,50 +73,60 @@ class _Path:
         return not self.rooms[0].max() < ceiling
 
     @property
+    def gap(self) -> float:
+        """The duality gap, as a typical error in a score."""
+        return float(np.vdot(self.rooms, self.prices) / self.rooms[0].sum())
+
+    @property
     def ended(self) -> bool:
-        gap = np.vdot(self.rooms, self.prices) / self.rooms[0].sum()
-        return self.diverged or max(gap, self.infeasibility) <= INTERIOR_GAP
+        return self.diverged or max(self.gap, self.infeasibility) <= INTERIOR_GAP
 
     def lift_prices(self) -> None:
         """Raise the prices to the size that a full Newton step asks of them."""
-        point, _, change = self._linearise()(-self.rooms * self.prices)
+        point, scores, _, change = self._linearise()(-self.rooms * self.prices)
         wanted = self.prices + change
         self.point += point
+        self.shortfalls -= scores
         self.prices += np.maximum(wanted, 0) + np.abs(wanted).mean() * self.rooms[0] / self.rooms
 
     def advance(self) -> None:
         solve = self._linearise()
         products = self.rooms * self.prices
-        _, rooms, prices = solve(-products)
+        _, ahead, rooms, prices = solve(-products)
         length = min(1.0, self._reach(rooms, prices))
         predicted = np.vdot(self.rooms + length * rooms, self.prices + length * prices)
         centre = products.mean() * (predicted / products.sum()) ** 3
-        point, rooms, prices = solve(centre - products - rooms * prices)
+        point, scores, rooms, prices = solve(centre - products - rooms * prices)
         length = min(1.0, _STEP_FRACTION * self._reach(rooms, prices))
         # A bound is active where its room is falling faster than its price.
-        self.leaving = rooms * self.prices < prices * self.rooms
+        self.closing = rooms * self.prices < prices * self.rooms
         self.point += length * point
+        self.shortfalls -= length * scores
         self.rooms += length * rooms
         self.prices += length * prices
         self.infeasibility *= 1 - length
+        self._shed(np.maximum(np.abs(ahead), np.abs(scores)))
 
     def _linearise(self) -> Callable[[Floats], _Step]:
         """Factor the Newton system. The result maps changes in rooms × prices to a step."""
-        rows, senses = self.dual.rows, self.senses
+        rows, senses = self.rows, self.senses
         inverse_rooms = 1 / self.rooms
-        weights = 1 / (self.prices * inverse_rooms).sum(axis=0)
-        np.multiply(rows, np.sqrt(weights)[:, None], out=self.scaled)
-        normal = self.scaled.T @ self.scaled
+        stiffness = self.prices * inverse_rooms
+        weights = 1 / stiffness.sum(axis=0)
+        scaled = np.multiply(rows, np.sqrt(weights)[:, None], out=self.scaled[: len(rows)])
+        normal = np.matmul(scaled.T, scaled, out=self.normal)
         normal.flat[:: len(normal) + 1] += self.penalised + ROUNDING * normal.diagonal()
         solve_normal = cholesky_solver(normal)
-        shortfalls = self.dual.targets - rows @ self.point + senses[:, 0] @ self.prices
+        residuals = self.shortfalls + senses @ self.prices
+        constant = self.settled_sum - self.penalised * self.point
 
         def solve(change: Floats) -> _Step:
             relative = change * inverse_rooms
-            pull = weights * (shortfalls + senses[:, 0] @ relative)
-            point = solve_normal((self.rooms[0] + pull) @ rows - self.penalised * self.point)
-            rooms = senses * (pull - weights * (rows @ point))
-            return point, rooms, relative - self.prices * inverse_rooms * rooms
+            pull = weights * (residuals + senses @ relative)
+            point = solve_normal((self.rooms[0] + pull) @ rows + constant)
+            scores = rows @ point
+            rooms = senses[:, None] * (pull - weights * scores)
+            return point, scores, rooms, relative - stiffness * rooms
 
         return solve
 
@@ -121,9 +135,31 @@ class _Path:
         fastest = -min((rooms / self.rooms).min(), (prices / self.prices).min())
         return float(1 / max(fastest, EPS))
 
+    def _shed(self, movement: Floats) -> None:
+        """Put rows far from their targets on their bounds. The pivot loop mends any mistake."""
+        count, fewest = len(self.rows), 2 * self.rows.shape[1]
+        if fewest > (1 - _SETTLED_SHARE) * count:
+            return
+        full = self.shortfalls > 0
+        closes = np.where(full, self.closing[-1] & (len(self.rooms) == 2), self.closing[0])
+        doubt = _SETTLED_STEPS * (movement + movement.mean()) + self.gap / 2
+        certainty = closes * np.abs(self.shortfalls) / doubt
+        if np.count_nonzero(certainty > 1) < _SETTLED_SHARE * count:
+            return
+        settled = certainty > max(1.0, np.partition(certainty, fewest)[fewest])
+        kept, fixed = np.flatnonzero(~settled), np.where(settled & full, self.upper, 0.0)
+        self.multipliers[self.live] = fixed
+        self.settled_sum += fixed @ self.rows
+        self.rows, self.upper, self.live = self.rows[kept], self.upper[kept], self.live[kept]
+        self.shortfalls = self.shortfalls[kept]
+        self.rooms, self.prices, self.closing = (
+            lines.take(kept, axis=1) for lines in (self.rooms, self.prices, self.closing)
+        )
+
     def rounded(self) -> Floats:
-        multipliers = np.where(self.leaving[0], 0.0, np.minimum(self.rooms[0], self.dual.upper))
+        live = np.where(self.closing[0], 0.0, np.minimum(self.rooms[0], self.upper))
         if len(self.rooms) == 2:
-            full = self.leaving[1] & (self.rooms[1] < self.rooms[0])
-            multipliers[full] = self.dual.upper[full]
-        return multipliers
+            full = self.closing[1] & (self.rooms[1] < self.rooms[0])
+            live[full] = self.upper[full]
+        self.multipliers[self.live] = live
+        return self.multipliers

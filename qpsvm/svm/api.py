@@ -17,19 +17,23 @@ from qpsvm.qp.status import Status
 from qpsvm.svm.compile import standard_form
 from qpsvm.svm.direct import is_small, solve_directly
 from qpsvm.svm.external import ExternalSolver
+from qpsvm.svm.hard_margin import HardMargin
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import FeatureNames, check_finite, read_rows, read_weights
+from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
 from qpsvm.svm.kernels import Kernel, Precomputed, read_kernel
 from qpsvm.svm.labels import encode, read_labels
 from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
-from qpsvm.svm.margins import Guess, HardMargin, Judged, Margin, SoftMargin
+from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.meter import PassTimedOut
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.progress import ProgressOption, Reporter
+from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.solvers import ActiveSetSolver
 from qpsvm.svm.source import ArraySource, Source
-from qpsvm.svm.spaces import KernelSpace, LinearSpace, Space
-from qpsvm.svm.working_set import Solver, WorkingSetLoop
+from qpsvm.svm.survey import Guess, Judged
+from qpsvm.svm.witness import Space
+from qpsvm.svm.working_set import Margin, Solver, WorkingSetLoop
 
 if TYPE_CHECKING:
     from qpsvm.backends.protocol import Backend
@@ -101,7 +105,7 @@ def solve(
 
             lazy, solver = DaskSource(X, y), external or ActiveSetSolver()
             hard = HardMargin(lazy, intercept, solver.accuracy(settings.tol))
-            linear = LinearSpace(lazy, intercept, False, solver.external)
+            linear = LinearSpace(lazy, intercept, False, False, solver.external)
             return _run(linear, hard, solver, settings, warm_start, progress, None, None)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
@@ -118,9 +122,11 @@ def solve(
     margin: Margin = (
         HardMargin(source, intercept, accuracy)
         if costs is None
-        else SoftMargin(source, intercept, accuracy, costs)
+        else SoftMargin(source, intercept, accuracy, costs, 0 if function is None else UNPOOLED)
     )
-    space: Space = LinearSpace(source, intercept, sparse.issparse(rows), solver.external)
+    space: Space = LinearSpace(
+        source, intercept, sparse.issparse(rows), C is not None, solver.external
+    )
     if function is not None:
         _check_square(function, rows)
         space = KernelSpace(source, intercept, function, solver.external)
@@ -258,7 +264,8 @@ def _warm_guess(
     if not isinstance(kernel, Precomputed) or source.shape[1] < model.shape[1]:
         model.check_features(source.shape[1], names, "for this warm_start, X")
     present = model.support < source.shape[0]
-    return Guess(model.separator, model.support[present], model.support_alpha[present])
+    free = min(len(model.support), len(model.on_margin))
+    return Guess(model.separator, model.support[present], model.support_alpha[present], free)
 
 
 def _model(
@@ -266,7 +273,7 @@ def _model(
 ) -> Model:
     slack = np.zeros(0) if judged.slack is None else judged.slack
     inside = np.flatnonzero(slack)
-    separator, support, alpha = judged.guess
+    separator, support, alpha, _ = judged.guess
     info = Info(solver.name, **vars(solver.tally))
     return Model(
         separator, source.classes, names, source.shape, C, support, alpha, judged.on_margin,

@@ -17,12 +17,12 @@ from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Certificate, balance_classes, bracket, proves, weigh
+from qpsvm.svm.forms import condition
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
-from qpsvm.svm.spaces import NARROW
-from qpsvm.svm.subproblem import condition
+from qpsvm.svm.subproblem import NARROW
 from qpsvm.tolerances import LARGEST_SPREAD, ON_MARGIN, SMALLEST_SPREAD
 
 _MAX_NUMBERS = 1 << 17

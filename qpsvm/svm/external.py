@@ -12,9 +12,9 @@ from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.compile import standard_form
+from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.solvers import Tally, Trial, exact_accuracy, finished, solve_exactly
-from qpsvm.svm.spaces import Effort
-from qpsvm.svm.subproblem import Form, GramForm, WorkingSet
+from qpsvm.svm.subproblem import Effort, WorkingSet
 from qpsvm.tolerances import BEFORE_POLISH
 
 # The first guess at the margin, as a share of the rows' spread, and its fall after a failure.
@@ -40,7 +40,11 @@ class ExternalSolver:
         """Solve, and add the work to the tally."""
         if self.polish and effort > Effort.QUICK and working.start is not None:
             return self._polished(form, working, effort, settings)
-        tol = max(settings.tol, BEFORE_POLISH) if self.polish else settings.tol * 0.03**effort
+        tol = (
+            max(settings.tol, BEFORE_POLISH)
+            if self.polish
+            else settings.tol * 0.03 ** max(effort - Effort.QUICK, 0)
+        )
         for _ in range(_MAX_ATTEMPTS):
             status, multipliers, point = self._dispatch(form, working, settings._replace(tol=tol))
             limit = settings.limit_reached(self.tally.iterations)
@@ -71,7 +75,9 @@ class ExternalSolver:
         costs = working.costs * margin**2 if np.isfinite(working.costs[0]) else None
         qp = standard_form(rows / margin, working.signs if form.lift else None, costs)
         self.tally.compile_time += perf_counter() - began
+        began = perf_counter()
         raw = self.backend.solve(qp, settings.after(self.tally.iterations), None)
+        self.tally.solve_time += perf_counter() - began
         if not isinstance(raw, RawSolution):
             raise InputError(
                 f"the backend {self.name!r} must return a RawSolution, not {raw!r:.60}"

@@ -13,12 +13,15 @@ from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.hyperplane import dense
-from qpsvm.svm.inputs import check_finite, real_array
+from qpsvm.svm.inputs import check_finite, read_rows, real_array
+from qpsvm.tolerances import ROUNDING
 
 Kernel = Callable[[Matrix, Matrix], Floats]
+# Writes the kernel between some rows and fixed anchors into its second argument.
+Filler = Callable[[Matrix, Floats], None]
 
-# Scoring computes this many kernel values at a time: 4 MB.
-_BLOCK = 1 << 19
+# Kernel values are computed 2 MB at a time, to stay in cache, but for enough rows to suit BLAS.
+_BLOCK, _FEWEST_ROWS = 1 << 18, 128
 # Sparse rows up to this wide are multiplied as dense blocks, where BLAS more than makes up for it.
 _DENSE_WIDTH = 1024
 # Beyond this γ‖x‖², expanding the square would cost the exponent more than 1e-13.
@@ -38,21 +41,29 @@ class RBF:
 
     def __call__(self, A: Matrix, B: Matrix) -> Floats:
         """The kernel between each row of A and each row of B."""
-        A, B = _operands(A, B)
-        a, b = A, B
-        if not sparse.issparse(A) and len(B):
-            a, b = A - B[0], B - B[0]
-        a_squares, b_squares = (self.gamma * _squared_lengths(rows) for rows in (a, b))
-        exponents = dense((2 * self.gamma * a) @ b.T)
-        exponents -= a_squares[:, None]
-        exponents -= b_squares
-        largest = b_squares.max(initial=0.0)
-        if largest > _LARGE_EXPONENT:
-            i, j = np.nonzero(exponents > _VANISHING_EXPONENT - 1e-14 * largest)
-            for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
-                differences = A[i[pairs]] - B[j[pairs]]
-                exponents[i[pairs], j[pairs]] = -self.gamma * _squared_lengths(differences)
-        return np.exp(exponents, out=exponents)
+        return evaluate(self, read_rows(A)[0], read_rows(B)[0])
+
+    def against(self, anchors: Matrix) -> Filler:
+        """Prepare for many blocks of rows."""
+        B = _operand(anchors)
+        centre = None if sparse.issparse(B) or not len(B) else B[0]
+        b, b_squares = _about(B, centre)
+        # With these columns, one product gives the whole exponent.
+        right = _with_columns(2 * self.gamma * b, -self.gamma, -self.gamma * b_squares).T
+        largest = self.gamma * b_squares.max(initial=0.0)
+
+        def fill(rows: Matrix, out: Floats) -> None:
+            A = _like(B, rows)
+            a, a_squares = _about(A, centre)
+            _multiply(_with_columns(a, a_squares, 1.0), right, out)
+            if largest > _LARGE_EXPONENT:
+                i, j = np.nonzero(out > _VANISHING_EXPONENT - 4 * ROUNDING * largest)
+                for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
+                    squares = _about(A[i[pairs]] - B[j[pairs]], None)[1]
+                    out[i[pairs], j[pairs]] = -self.gamma * squares
+            np.exp(out, out=out)
+
+        return fill
 
 
 @dataclass(frozen=True)
@@ -72,16 +83,24 @@ class Polynomial:
 
     def __call__(self, A: Matrix, B: Matrix) -> Floats:
         """The kernel between each row of A and each row of B."""
-        A, B = _operands(A, B)
-        base = dense((self.gamma * A) @ B.T)
-        base += self.coef0
-        # Squaring and multiplying is many times faster than NumPy's general power.
-        values = base.copy()
-        for bit in f"{self.degree:b}"[1:]:
-            values *= values
-            if bit == "1":
-                values *= base
-        return values
+        return evaluate(self, read_rows(A)[0], read_rows(B)[0])
+
+    def against(self, anchors: Matrix) -> Filler:
+        """Prepare for many blocks of rows."""
+        B = _operand(anchors)
+        right = (self.gamma * B).T
+
+        def fill(rows: Matrix, out: Floats) -> None:
+            _multiply(_like(B, rows), right, out)
+            out += self.coef0
+            # Squaring and multiplying is many times faster than NumPy's general power.
+            base = out.copy()
+            for bit in f"{self.degree:b}"[1:]:
+                out *= out
+                if bit == "1":
+                    out *= base
+
+        return fill
 
 
 @dataclass(frozen=True)
@@ -117,28 +136,47 @@ def anchors_of(kernel: Kernel, X: Matrix, rows: Indices) -> Matrix:
     return X[rows] if sparse.issparse(X) else dense(X[rows])
 
 
-def evaluate(kernel: Kernel, A: Matrix, anchors: Matrix) -> Floats:
-    """A block of kernel values that the caller may overwrite."""
-    if isinstance(kernel, RBF | Polynomial | Precomputed):
-        return kernel(A, anchors)
-    values = kernel(A if sparse.issparse(A) else dense(A), anchors)
-    values = real_array("the kernel's result", dense(values) if sparse.issparse(values) else values)
-    expected = (A.shape[0], anchors.shape[0])
-    if values.shape != expected:
-        raise InputError(f"the kernel returned shape {values.shape} where {expected} was expected")
-    return np.array(values, np.float64, order="C")
+def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix) -> Floats:
+    """The matrix K(X, anchors), computed a block at a time."""
+    out = np.empty((X.shape[0], anchors.shape[0]))
+    fill = _filler(kernel, anchors)
+    for block in _row_blocks(*out.shape):
+        fill(X[block], out[block])
+    return out
 
 
 def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) -> Floats:
-    """K(X, anchors)·weights, a block at a time."""
-    if is_known_semidefinite(kernel) and anchors.shape[1] <= _DENSE_WIDTH:
-        anchors = dense(anchors)
+    """K(X, anchors)·weights, in the memory of one block."""
     product = np.zeros(X.shape[0])
-    if len(weights):
-        # Each block prepares the anchors again, so it needs enough rows to make that worthwhile.
-        for block in blocks(X.shape[0], max(_BLOCK // len(weights), 256)):
-            product[block] = evaluate(kernel, X[block], anchors) @ weights
+    if len(weights) and len(product):
+        fill, pieces = _filler(kernel, anchors), _row_blocks(len(product), len(weights))
+        values = np.empty((-(-len(product) // len(pieces)), len(weights)))
+        for block in pieces:
+            part = values[: block.stop - block.start]
+            fill(X[block], part)
+            product[block] = part @ weights
     return product
+
+
+def _row_blocks(count: int, width: int) -> list[slice]:
+    return blocks(count, max(_BLOCK // max(width, 1), _FEWEST_ROWS))
+
+
+def _filler(kernel: Kernel, anchors: Matrix) -> Filler:
+    if isinstance(kernel, RBF | Polynomial):
+        return kernel.against(anchors)
+
+    def fill(rows: Matrix, out: Floats) -> None:
+        as_given = sparse.issparse(rows) or isinstance(kernel, Precomputed)
+        values = kernel(rows if as_given else dense(rows), anchors)
+        values = real_array(
+            "the kernel's result", dense(values) if sparse.issparse(values) else values
+        )
+        if values.shape != out.shape:
+            raise InputError(f"the kernel returned shape {values.shape}, not {out.shape}")
+        out[:] = values
+
+    return fill
 
 
 class Expansion(NamedTuple):
@@ -176,12 +214,32 @@ def _check_gamma(gamma: Any) -> None:
         raise InputError(f"gamma must be a positive, finite number, not {gamma!r}")
 
 
-def _operands(A: Matrix, B: Matrix) -> tuple[Matrix, Matrix]:
-    if (sparse.issparse(A) or sparse.issparse(B)) and np.shape(A)[1] > _DENSE_WIDTH:
-        return sparse.csr_array(A, dtype=np.float64), sparse.csr_array(B, dtype=np.float64)
-    return dense(A), dense(B)
+def _operand(rows: Matrix) -> Matrix:
+    wide = sparse.issparse(rows) and rows.shape[1] > _DENSE_WIDTH
+    return sparse.csr_array(rows, dtype=np.float64) if wide else dense(rows)
 
 
-def _squared_lengths(rows: Matrix) -> Floats:
-    squares = rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows)
-    return np.asarray(squares)
+def _like(operand: Matrix, rows: Matrix) -> Matrix:
+    return sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(operand) else dense(rows)
+
+
+def _about(rows: Matrix, centre: Floats | None) -> tuple[Matrix, Floats]:
+    """The rows less `centre`, and their squared lengths."""
+    rows = rows if centre is None else rows - centre
+    return rows, rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows)
+
+
+def _with_columns(rows: Matrix, *columns: Floats | float) -> Matrix:
+    extra = np.empty((rows.shape[0], len(columns)))
+    for j, column in enumerate(columns):
+        extra[:, j] = column
+    if sparse.issparse(rows):
+        return sparse.hstack([rows, sparse.csr_array(extra)], format="csr")
+    return np.hstack([rows, extra])
+
+
+def _multiply(left: Matrix, right: Matrix, out: Floats) -> None:
+    if sparse.issparse(left):
+        out[:] = (left @ right).toarray()
+    else:
+        np.matmul(left, right, out=out)

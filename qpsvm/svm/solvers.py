@@ -1,6 +1,7 @@
 """Solving one subproblem with the active-set solver, from a start or from nothing."""
 
 from dataclasses import dataclass
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
-from qpsvm.svm.spaces import NARROW, Effort
-from qpsvm.svm.subproblem import Form, SparseForm, WorkingSet
+from qpsvm.svm.forms import Form, SparseForm
+from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
 from qpsvm.tolerances import NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
 
 
@@ -59,7 +60,9 @@ class ActiveSetSolver:
 
     def solve(self, form: Form, working: WorkingSet, effort: Effort, settings: Settings) -> Trial:
         """Solve, and add the work to the tally."""
+        began = perf_counter()
         trial, steps = solve_exactly(form, working, effort, settings.after(self.tally.iterations))
+        self.tally.solve_time += perf_counter() - began
         self.tally.iterations += steps
         self.tally.backend_status = trial.status.value
         return trial
@@ -90,6 +93,16 @@ def solve_exactly(
             border = form.lift * working.signs if form.lift else None
             problem = GramDual(form.geometry, *bounds, border, slack)
             guess, steps = descend(problem, settings, start)
+            if effort == Effort.ROUGH:
+                shift = block_pivot(problem, settings._replace(max_iter=0), guess).shift
+                return finished(
+                    form,
+                    working,
+                    settings.limit_reached(steps) or Status.optimal,
+                    guess,
+                    None,
+                    shift * form.lift,
+                ), steps
             result = block_pivot(problem, settings.after(steps), guess)
             steps += result.iterations
             if matrix_free or result.status != Status.inaccurate:

@@ -12,10 +12,12 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import balance_classes, means_coincide, weigh
 from qpsvm.svm.hyperplane import dense, weighted_sum
-from qpsvm.svm.kernels import anchors_of, evaluate
+from qpsvm.svm.kernel_space import KernelSpace
+from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.source import Rows
-from qpsvm.svm.spaces import KernelSpace, LinearSpace, Space
 from qpsvm.tolerances import COINCIDENT, NEGLIGIBLE_COEFFICIENT, RESOLVED_EIGENVALUE, SCORE_SLACK
+
+Space = LinearSpace | KernelSpace
 
 _ROWS_NAMED = 12
 
@@ -76,8 +78,7 @@ def _equilibrated_ray(fetched: Rows, intercept: bool, settings: Settings) -> Flo
 
 def _kernel_witness(space: KernelSpace, rows: Indices, ray: Floats) -> NotSeparableError | None:
     """Try the ray, then the closest pair of rows with opposite labels."""
-    X, _, signs = space.source.fetch(rows)
-    gram = evaluate(space.kernel, X[rows], anchors_of(space.kernel, X, rows))
+    signs, gram = space.source.fetch(rows).signs, space.matrix(rows)
     for weights in (ray, _closest_pair(gram, signs)):
         chosen = np.flatnonzero(weights)
         coefficients = np.empty(len(chosen))

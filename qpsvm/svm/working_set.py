@@ -1,5 +1,6 @@
 """The working-set loop: solve on a few rows, score more of them, and repeat until certified."""
 
+import math
 from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
@@ -9,16 +10,20 @@ import numpy as np
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
-from qpsvm.svm.margins import Guess, HardMargin, Judged, Margin, Survey
+from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.solvers import ActiveSetSolver, Trial
-from qpsvm.svm.spaces import Effort, Space
-from qpsvm.svm.subproblem import WorkingSet
-from qpsvm.svm.witness import find_witness
+from qpsvm.svm.subproblem import Effort, WorkingSet
+from qpsvm.svm.survey import Guess, Judged, Survey
+from qpsvm.svm.witness import Space, find_witness
 
 Solver = ActiveSetSolver | ExternalSolver
+Margin = HardMargin | SoftMargin
 
 # Working sets grow geometrically while rows are missed, so this is never near.
 _MAX_ROUNDS = 200
+_FEWEST_ROWS = 128
+_LIMITS = (Status.iteration_limit, Status.time_limit)
 
 
 class Outcome(NamedTuple):
@@ -41,27 +46,25 @@ class WorkingSetLoop:
     ) -> None:
         self.space, self.margin, self.solver = space, margin, solver
         self.settings, self.report = settings, report
-        self.effort = Effort.QUICK
         self.best: Judged | None = None
+        self.effort = Effort.QUICK
+        # The working set was drawn from one row in `stride`, and `strides` are still to come.
+        self.stride = 1
+        self.strides: list[int] = []
+        self.growth = 1.0
 
     def run(self, warm: Guess | None) -> Outcome:
         """Solve, from an earlier model's answer if there is one. Raises NotSeparableError."""
-        strides = self.margin.strides(self.space.first_size()) if warm is None else [1]
-        stride = strides.pop(0)
-        working = self.margin.first(stride) if warm is None else self._around(warm)
+        working = self._begin(warm)
         for _ in range(_MAX_ROUNDS):
             trial = self._solve(working)
-            limit = (
-                trial.status
-                if trial.status in (Status.iteration_limit, Status.time_limit)
-                else None
-            )
-            stride = strides.pop(0) if strides and not limit else 1
-            survey = self._survey(trial, working, stride)
+            survey = self._survey(trial, working)
             if survey is not None and self._is_final(survey):
                 return Outcome(Status.optimal, survey.judged)
-            if limit or not self.settings.seconds_left:
-                return Outcome(limit or Status.time_limit, self.best)
+            if trial.status in _LIMITS:
+                return Outcome(trial.status, self.best)
+            if not self.settings.seconds_left:
+                return Outcome(Status.time_limit, self.best)
             stuck = survey is None or (survey.judged is not None and not survey.missed)
             if stuck or trial.status == Status.inaccurate:
                 self._raise_if_inseparable(trial, working)
@@ -69,41 +72,67 @@ class WorkingSetLoop:
                     break
                 self.effort = Effort(self.effort + 1)
             working = self._next(trial, working, survey)
+            if self.effort == Effort.ROUGH and self._is_nearly_there(survey, working):
+                self.effort = Effort.QUICK
         return Outcome(Status.inaccurate, self.best)
 
-    def _solve(self, working: WorkingSet) -> Trial:
-        tally, began = self.solver.tally, perf_counter()
-        form = self.space.form(working, self.effort, self.settings)
-        tally.compile_time += perf_counter() - began
-        began, others = perf_counter(), tally.compile_time + tally.polish_time
-        trial = self.solver.solve(form, working, self.effort, self.settings)
-        tally.solve_time += (
-            perf_counter() - began - (tally.compile_time + tally.polish_time - others)
-        )
-        return trial
+    def _begin(self, warm: Guess | None) -> WorkingSet:
+        if warm is not None:
+            return self.margin.around(warm, self._wanted(warm.free, 1))
+        self.stride, *self.strides = self.space.source.strides(self.space.first_size())
+        self.effort = Effort.ROUGH if self.stride > 1 else Effort.QUICK
+        return self.margin.first(self.stride)
 
-    def _survey(self, trial: Trial, working: WorkingSet, stride: int) -> Survey | None:
-        if (
-            trial.separator is None
-            or not np.isfinite([trial.separator.norm, trial.separator.offset]).all()
-        ):
+    def _solve(self, working: WorkingSet) -> Trial:
+        began = perf_counter()
+        form = self.space.form(working, self.effort, self.settings)
+        self.solver.tally.compile_time += perf_counter() - began
+        return self.solver.solve(form, working, self.effort, self.settings)
+
+    def _survey(self, trial: Trial, working: WorkingSet) -> Survey | None:
+        separator = trial.separator
+        if separator is None or not math.isfinite(separator.norm + separator.offset):
             return None
-        guess = Guess(trial.separator, *working.spread(trial.multipliers))
-        survey = self.margin.survey(guess, stride, working)
-        judged = survey.judged
-        if judged is not None and (
-            self.best is None or judged.certificate.gap < self.best.certificate.gap
-        ):
-            self.best = judged
+        free = int(np.count_nonzero((trial.multipliers > 0) & (trial.multipliers < working.costs)))
+        guess = Guess(separator, *working.spread(trial.multipliers), free)
+        stride = 1 if trial.status in _LIMITS else self._next_stride(free)
+        wanted = self._wanted(free, stride)
+        survey = self.margin.survey(guess, working, stride, wanted)
+        self.stride = stride
+        if (judged := survey.judged) is not None:
+            self.growth *= 2 if survey.missed > wanted else 1.05
+            if self.best is None or not self.best.certificate.gap <= judged.certificate.gap:
+                self.best = judged
         self.report(len(guess.support), judged)
         return survey
 
+    def _next_stride(self, free: int) -> int:
+        """Skip a sample when the working set could hold all of the one after it."""
+        count, strides = self.space.source.shape[0], self.strides
+        while (
+            len(strides) > 1
+            and strides[0] > 1
+            and self._wanted(free, strides[1]) * strides[1] >= count
+        ):
+            strides.pop(0)
+        return strides.pop(0) if strides else 1
+
+    def _wanted(self, free: int, stride: int) -> int:
+        count = self.space.source.shape[0]
+        rows = self.space.rows_to_keep(max(free, 1), -(-count // self.stride), -(-count // stride))
+        return int(min(self.growth * (_FEWEST_ROWS + rows), count))
+
     def _is_final(self, survey: Survey) -> bool:
         """A small gap pins the objective. No missed row pins the support as well."""
-        judged = survey.judged
-        return (
-            judged is not None and not survey.missed and judged.certificate.holds(self.settings.tol)
-        )
+        if survey.judged is None or survey.missed:
+            return False
+        return survey.judged.certificate.holds(self.settings.tol)
+
+    def _is_nearly_there(self, survey: Survey | None, working: WorkingSet) -> bool:
+        """Whether `working` may well hold the whole support, and so deserves an exact solve."""
+        if survey is None or survey.judged is None:
+            return len(working.rows) == self.space.source.shape[0]
+        return 2 * survey.missed <= survey.judged.guess.free or self.growth > 2
 
     def _raise_if_inseparable(self, trial: Trial, working: WorkingSet) -> None:
         suspected = trial.status == Status.infeasible or self.effort >= Effort.AGAIN
@@ -113,12 +142,11 @@ class WorkingSetLoop:
                 raise verdict
 
     def _next(self, trial: Trial, working: WorkingSet, survey: Survey | None) -> WorkingSet:
-        if survey is None:
+        if survey is None or trial.separator is None:
             return working._replace(start=None)
-        if trial.status == Status.inaccurate and trial.separator is not None:
+        if trial.status == Status.inaccurate:
             # The matrix-free route gave up, so go on from the few rows that it fits worst.
-            return self._around(Guess(trial.separator, np.zeros(0, np.int64), np.zeros(0)))
-        return survey.working
-
-    def _around(self, guess: Guess) -> WorkingSet:
-        return self.margin.survey(guess, 1, None).working
+            self.growth, self.strides = 1.0, []
+            hint = Guess(trial.separator, np.zeros(0, np.int64), np.zeros(0), 0)
+            return self.margin.around(hint, 4 * _FEWEST_ROWS)
+        return survey.next_working_set()

@@ -1,0 +1,155 @@
+"""The SVM on a working set, conditioned for a solver.
+
+Only shifts, rotations and one common scale leave the answer as it is. Each form signs its rows and
+appends the constant `lift` for the intercept; they differ in how they hold them.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.activeset.geometry import Geometry, Gram, rows_of_gram
+from qpsvm.activeset.matrix_free import SparseRows
+from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import add_centred, dot, fill
+from qpsvm.errors import InputError
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.certificate import Separator
+from qpsvm.svm.hyperplane import Hyperplane
+from qpsvm.svm.subproblem import WorkingSet
+from qpsvm.tolerances import LARGEST_SPREAD, SMALLEST_SPREAD
+
+
+class Frame(NamedTuple):
+    """How a subproblem's coordinates sit in the data's: centred, some columns, then rotated."""
+
+    centre: Floats
+    columns: Indices | None = None
+    basis: Floats | None = None
+
+    def hyperplane(self, w: Floats, offset: float) -> Hyperplane:
+        """The data's hyperplane for one in these coordinates."""
+        w = w.copy() if self.basis is None else self.basis @ w
+        if self.columns is not None:
+            w, part = np.zeros(len(self.centre)), w
+            w[self.columns] = part
+        return Hyperplane(self.centre, w, offset)
+
+
+class DenseForm:
+    """Dense rows, for the pivot loop."""
+
+    geometry = None
+
+    def __init__(self, rows: Floats, lift: float, frame: Frame) -> None:
+        self.rows, self.lift, self.frame = rows, lift, frame
+
+    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
+        """The data's separator for a solution here. `w` is better than its multipliers' sum."""
+        assert w is not None
+        return self.frame.hyperplane(w, offset)
+
+
+class SparseForm:
+    """Sparse rows, for the matrix-free route and for sparse backends."""
+
+    def __init__(
+        self, block: Matrix, working: WorkingSet, intercept: bool, frame: Frame, settings: Settings
+    ) -> None:
+        spread = math.sqrt(block.data @ block.data / block.shape[0])
+        check_spread(spread, block.data)
+        self.lift = _sweeping_lift(spread**2, working.costs) if intercept else 0.0
+        lifted = [block, np.full((block.shape[0], 1), self.lift)][: 1 + intercept]
+        self.rows = sparse.hstack([sparse.csr_array(part) for part in lifted], format="csr")
+        self.rows.data *= np.repeat(working.signs, np.diff(self.rows.indptr))
+        self.frame, self.width = frame, block.shape[1]
+        self.geometry: Geometry = SparseRows(self.rows, settings)
+
+    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
+        """The data's separator for a solution here."""
+        w = self.geometry.image(multipliers)[: self.width] if w is None else w
+        return self.frame.hyperplane(w, offset)
+
+
+class GramForm:
+    """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
+
+    `expand` builds the data's separator from the multipliers, the score at the rows' mean, that
+    mean's inner product with w, and ‖w‖.
+    """
+
+    def __init__(
+        self,
+        gram: Floats,
+        working: WorkingSet,
+        intercept: bool,
+        expand: Callable[[Floats, float, float, float], Separator],
+    ) -> None:
+        self.signs, self.expand = working.signs, expand
+        self.means = gram.mean(axis=1) if intercept else np.zeros(len(gram))
+        variance = max(gram.diagonal().mean() - self.means.mean(), 0.0)
+        self.lift = _sweeping_lift(variance, working.costs) if intercept else 0.0
+        _centre_and_sign(gram, self.means, self.means.mean() + self.lift**2, working.signs)
+        self.matrix = gram
+        self.geometry: Geometry = Gram(gram)
+
+    @cached_property
+    def rows(self) -> Floats:
+        """Rows with these inner products, to rounding."""
+        rows = rows_of_gram(self.matrix)
+        return np.column_stack([rows, self.lift * self.signs]) if self.lift else rows
+
+    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
+        """The data's separator for balanced multipliers. A `w` here has no meaning there."""
+        norm = math.sqrt(max(multipliers @ self.geometry.times(multipliers), 0.0))
+        return self.expand(multipliers, offset, (multipliers * self.signs) @ self.means, norm)
+
+
+Form = DenseForm | SparseForm | GramForm
+
+
+def _sweeping_lift(variance: float, costs: Floats) -> float:
+    """Small beside the rows, so as not to slow coordinate descent, yet felt by small multipliers."""
+    return math.sqrt(max(variance / 4, 10 / costs.sum())) or 1.0
+
+
+def check_spread(spread: float, values: Array) -> None:
+    """Refuse finite, varying `values` whose squares leave the range of float64."""
+    if spread > LARGEST_SPREAD or (spread < SMALLEST_SPREAD and values.any()):
+        raise InputError(
+            f"X's values spread over {np.abs(values).max():.1e}, outside the range from "
+            f"{SMALLEST_SPREAD:g} to {LARGEST_SPREAD:g} that can be squared; rescale X"
+        )
+
+
+@kernel
+def condition(X: Floats, signs: Signs, centre: Floats, rows: Floats) -> float:
+    """Centre and sign X's rows, and return their RMS length. A spare column gets that constant.
+
+    It adds a multiple of yyᵀ to Q, which is 0 on the equality yᵀλ = 0 and makes Q definite there.
+    """
+    count, width = X.shape
+    squares = 0.0
+    for i in range(count):
+        row = rows[i][:width]
+        fill(row, 0.0)
+        add_centred(row, 1.0 * signs[i], X[i], centre)
+        squares += dot(row, row)
+    spread = math.sqrt(squares / count)
+    if rows.shape[1] > width:
+        for i in range(count):
+            rows[i, width] = signs[i] * (spread if spread > 0 else 1.0)
+    return spread
+
+
+@kernel
+def _centre_and_sign(gram: Floats, means: Floats, constant: float, signs: Signs) -> None:
+    for i in range(len(gram)):
+        row, shift, sign = gram[i], constant - means[i], 1.0 * signs[i]
+        for j in range(len(row)):
+            row[j] = (row[j] - means[j] + shift) * (sign * signs[j])

@@ -1,0 +1,66 @@
+"""The hard margin's part in the working-set loop: which rows matter, and what is judged."""
+
+import numpy as np
+
+from qpsvm.arrays import Indices
+from qpsvm.svm.certificate import hard_certificate
+from qpsvm.svm.source import Source
+from qpsvm.svm.subproblem import WorkingSet
+from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
+
+
+class HardMargin:
+    """Works on the support and the rows nearest the street. Holds nothing of length n."""
+
+    def __init__(self, source: Source, intercept: bool, accuracy: float) -> None:
+        self.source, self.intercept, self.accuracy = source, intercept, accuracy
+        self.full_passes = 0
+
+    def first(self, stride: int) -> WorkingSet:
+        """The working set to begin with."""
+        return self._working_set(self.source.first_rows(stride), None)
+
+    def around(self, guess: Guess, wanted: int) -> WorkingSet:
+        """The working set for a guess from elsewhere, whose multipliers may not fit these rows."""
+        band = margin_band(self.accuracy, 0.0)
+        found = self.source.nearest(guess.separator, 1, wanted, band)
+        known = np.isin(guess.support, found.rows[np.abs(found.scores - 1) <= band])
+        guess = guess._replace(support=guess.support[known], alpha=guess.alpha[known])
+        return self._working_set(np.sort(found.rows), guess)
+
+    def survey(self, guess: Guess, last: WorkingSet, stride: int, wanted: int) -> Survey:
+        """Score one row in `stride`, and keep the `wanted` lowest."""
+        if stride > 1:
+            found = self.source.nearest(guess.separator, stride, wanted, 0.0)
+            rows = _union(found.rows, guess.support)
+            return Survey(lambda: self._working_set(rows, guess), None, 0)
+        evidence = evidence_for(guess, self.source, self.intercept)
+        band = margin_band(self.accuracy, evidence.score_noise)
+        found = self.source.nearest(guess.separator, 1, wanted, band)
+        wrong = found.rows[found.scores < 1 - min(self.accuracy + evidence.score_noise, band)]
+        missed = len(_union(wrong, last.rows)) - len(last.rows) if len(wrong) else 0
+        norm = guess.separator.norm
+        certificate = hard_certificate(float(found.scores.min()), norm, evidence)
+        judged = Judged(guess, certificate, norm**2 / 2, found.on_margin, None)
+        # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
+        self.full_passes += 1
+        kept = guess.support if self.full_passes <= 3 else last.rows
+        return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
+
+    def _working_set(self, rows: Indices, guess: Guess | None) -> WorkingSet:
+        signs = self.source.fetch(rows).signs
+        if signs.min() == signs.max():  # A separator needs both classes.
+            rows = _union(rows, self.source.first_rows(max(self.source.shape[0] // len(rows), 1)))
+            signs = self.source.fetch(rows).signs
+        start = None
+        if guess is not None and len(guess.support):
+            start = np.zeros(len(rows))
+            start[rows.searchsorted(guess.support)] = guess.alpha
+        return WorkingSet(rows, (), signs, np.full(len(rows), np.inf), start)
+
+
+def _union(a: Indices, b: Indices) -> Indices:
+    """np.union1d, which hashes and takes several times as long."""
+    both = np.concatenate([a, b])
+    both.sort()
+    return both[np.append(True, both[1:] != both[:-1])]

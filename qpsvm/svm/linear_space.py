@@ -1,0 +1,182 @@
+"""Sizing and conditioning working sets in the data's own features."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.arrays import Floats, Matrix
+from qpsvm.memory import require_memory
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.forms import DenseForm, Form, Frame, GramForm, SparseForm, check_spread, condition
+from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
+from qpsvm.svm.source import Source
+from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
+from qpsvm.tolerances import LARGE_OFFSET
+
+# Sparse data with more features than this goes matrix-free.
+_SPARSE_WIDE = 1000
+# Sparse solvers are quicker on uncentred rows than on dense ones, up to this share of non-zeros.
+_MOSTLY_ZERO = 0.3
+# A soft margin begins on this many numbers. Fewer would misplace too many rows to be worth it.
+_SOFT_SAMPLE = 1 << 20
+
+
+class LinearSpace(NamedTuple):
+    """The features as they are. `external` says that a backend other than ours will solve."""
+
+    source: Source
+    intercept: bool
+    is_sparse: bool
+    soft: bool
+    external: bool
+
+    def first_size(self) -> int:
+        """How many rows to begin with."""
+        count, width = self.source.shape
+        if self.external:
+            return 2048 if self.soft else 256 + 8 * min(width, 32)
+        if self._is_matrix_free():
+            return count
+        if self.soft:
+            return max(_SOFT_SAMPLE // (width + 32), 2048)
+        if width <= NARROW:
+            return 24 * (min(width, 40) + 8)
+        # With more features than rows, most rows are likely to be support vectors.
+        return min(count, 2048) if count <= width else 256
+
+    def rows_to_keep(self, free: int, before: int, count: int) -> float:
+        """How many of `count` rows to work on, when `before` rows had `free` on the margin."""
+        width = self.source.shape[1]
+        expected = min(free * (count / before) ** min(free / before, 1.0), width + 1)
+        if self.soft:
+            # About √(free / before) of the rows change sides when the rest are brought in.
+            return 4 * count * math.sqrt(expected / before)
+        if width <= NARROW:  # Rows are cheap to keep, and passes dear.
+            return expected * min(max(math.sqrt(count / expected), 3.0), 24.0)
+        if expected > width / 2 and not self.external:  # The interior guess soon sheds spare rows.
+            return expected * (12 if count > before else 3)
+        return rows_for_gram(free, before, count)
+
+    def form(self, working: WorkingSet, effort: Effort, settings: Settings) -> Form:
+        """Condition the working set."""
+        fetched = self.source.fetch(working.rows)
+        block = fetched.gathered() if self.is_sparse else dense(fetched.gathered())
+        if not self.is_sparse:
+            if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
+                block = sparse.csr_array(block)
+            elif self._suits_gram(working, effort):
+                return self._gram_form(block, working)
+        centre = self._centre(block, working)
+        means = [weighted_sum(fetched.X, p.rows, p.shares, centre)[0] for p in working.pools]
+        if not sparse.issparse(block):
+            shift = np.zeros_like(centre) if means else centre
+            block = np.vstack([block - centre, *means]) if means else block
+            return self._dense_form(block, shift, Frame(centre), working, effort)
+        block, frame = _used_columns(block, centre, means)
+        if self._stays_sparse(block.shape[1], effort):
+            self._check(block.data)
+            return SparseForm(block, working, self.intercept, frame, settings)
+        _require_dense(*block.shape)
+        return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
+
+    def _is_matrix_free(self) -> bool:
+        return self.is_sparse and self.source.shape[1] > _SPARSE_WIDE
+
+    def _stays_sparse(self, width: int, effort: Effort) -> bool:
+        if self.external:
+            return effort <= Effort.QUICK or (width > _SPARSE_WIDE and effort < Effort.AGAIN)
+        return effort <= Effort.QUICK and self._is_matrix_free()
+
+    def _suits_gram(self, working: WorkingSet, effort: Effort) -> bool:
+        width = self.source.shape[1]
+        quick = effort <= Effort.QUICK and not self.external and not working.pools
+        return quick and width > max(len(working.rows), NARROW)
+
+    def _centre(self, block: Matrix, working: WorkingSet) -> Floats:
+        """The mean of the support if it is known, and of all rows if not.
+
+        Sparse rows are centred only in columns that sit far from zero, and so have no zeros.
+        """
+        count, width = block.shape
+        centre = np.zeros(width)
+        if not self.intercept:
+            return centre
+        if sparse.issparse(block):
+            full = np.flatnonzero(np.bincount(block.indices, minlength=width) == count)
+            if len(full):
+                part = dense(block[:, full])
+                far = np.abs(part[0]) > LARGE_OFFSET * np.ptp(part, axis=0)
+                centre[full[far]] = self._centre(part, working)[far]
+            return centre
+        weights = np.ones(count)
+        if working.start is not None and 0 < working.start[:count].sum() < np.inf:
+            weights = working.start[:count]
+        rows = np.flatnonzero(weights)
+        # Measuring from a row keeps a constant column exactly constant.
+        origin = block[weights.argmax()]
+        return np.asarray(
+            origin + weighted_sum(block, rows, weights[rows] / weights.sum(), origin)[0]
+        )
+
+    def _dense_form(
+        self, block: Floats, shift: Floats, frame: Frame, working: WorkingSet, effort: Effort
+    ) -> DenseForm:
+        count, width = block.shape
+        _require_dense(count, width)
+        if width > max(count, NARROW) and effort < Effort.COLD:
+            self._check(block)
+            basis, triangle = np.linalg.qr((block - shift).T)
+            block, shift, width = dense(triangle.T), np.zeros(count), count
+            frame = frame._replace(basis=basis)
+        rows = np.empty((count, width + self.intercept))
+        spread = condition(block, working.signs, shift, rows)
+        self._check(np.array(spread))
+        check_spread(spread, rows[:, :width])
+        return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
+
+    def _gram_form(self, block: Floats, working: WorkingSet) -> Form:
+        _require_dense(len(block), len(block))
+        shifted, gram = block, block @ block.T
+        if self.intercept and not gram.mean() * (1 + LARGE_OFFSET**-2) < gram.diagonal().mean():
+            shifted = block - block[0]
+            gram = shifted @ shifted.T
+        self._check(gram.diagonal())
+        check_spread(math.sqrt(gram.diagonal().mean()), shifted)
+        # One of the rows serves as the centre, which saves a pass over them.
+        centre = block[0].copy() if self.intercept else np.zeros(block.shape[1])
+        at_centre = gram[0] * working.signs
+
+        def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Hyperplane:
+            support = np.flatnonzero(multipliers)
+            w = weighted_sum(block, support, (multipliers * working.signs)[support], centre)[0]
+            moved = float(at_centre @ multipliers) - at_mean if self.intercept else 0.0
+            return Hyperplane(centre, w, offset + moved)
+
+        return GramForm(gram, working, self.intercept, expand)
+
+    def _check(self, summary: Floats) -> None:
+        if not np.isfinite(summary).all():
+            self.source.check_finite()
+
+
+def _used_columns(block: Matrix, centre: Floats, means: list[Floats]) -> tuple[Matrix, Frame]:
+    """Sparse rows less their centre, with `means` below them and without empty columns."""
+    values = block.data - centre[block.indices] if centre.any() else block.data
+    block = sparse.csr_array((values, block.indices, block.indptr), block.shape)
+    if means:
+        block = sparse.vstack([block, sparse.csr_array(np.array(means))], format="csr")
+    used = np.zeros(block.shape[1], bool)
+    used[block.indices] = used[0] = True
+    columns = np.flatnonzero(used)
+    if not used.all():
+        renumbered = (np.cumsum(used, dtype=block.indices.dtype) - 1)[block.indices]
+        shape = (block.shape[0], len(columns))
+        block = sparse.csr_array((block.data, renumbered, block.indptr), shape)
+    return block, Frame(centre, columns)
+
+
+def _require_dense(count: int, width: int) -> None:
+    what = f"factoring {count:,} working rows of {width:,} features"
+    require_memory(32 * count * width, what, "use fewer rows or features, or a smaller C")

@@ -1,0 +1,142 @@
+"""The soft margin's part in the working-set loop: which rows matter, and what is judged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats, Indices, Signs
+from qpsvm.svm.certificate import soft_certificate
+from qpsvm.svm.source import ArraySource
+from qpsvm.svm.subproblem import Pool, WorkingSet
+from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING
+
+
+class _Scored(NamedTuple):
+    """Rows with their costs and signed scores, and the multipliers that they are taken to have."""
+
+    rows: Indices | None
+    costs: Floats
+    scores: Floats
+    alpha: Floats
+
+    @property
+    def urgency(self) -> Floats:
+        """How far each row is past the margin, on the side that its multiplier rules out."""
+        return np.where(self.alpha > 0, self.scores - 1, 1 - self.scores)
+
+
+class SoftMargin:
+    """Works on the rows nearest the margin, and pools those deep inside it.
+
+    Pooling waits until more than `unpooled` rows are inside, since it takes more rounds.
+    """
+
+    def __init__(
+        self, source: ArraySource, intercept: bool, accuracy: float, costs: Floats, unpooled: int
+    ) -> None:
+        self.source, self.intercept, self.accuracy, self.costs = source, intercept, accuracy, costs
+        self.unpooled, self.sampled = unpooled, False
+
+    def first(self, stride: int) -> WorkingSet:
+        """The working set to begin with."""
+        rows, self.sampled = self.source.first_rows(stride), stride > 1
+        return WorkingSet(rows, (), self.source.signs[rows], self._costs_of(rows), None)
+
+    def around(self, guess: Guess, wanted: int) -> WorkingSet:
+        """The working set for a guess from elsewhere, whose multipliers may not fit these rows."""
+        scored = self._by_side(guess, None)
+        known = np.abs(scored.scores[guess.support] - 1) <= margin_band(self.accuracy, 0.0)
+        rows = guess.support[known]
+        scored.alpha[rows] = np.minimum(guess.alpha[known], self.costs[rows])
+        return self._select(scored, wanted, warm=True)
+
+    def survey(self, guess: Guess, last: WorkingSet, stride: int, wanted: int) -> Survey:
+        """Score one row in `stride`, and keep the `wanted` that are nearest to changing sides."""
+        if self.sampled:  # A sample's multipliers stand for many rows each, and do not carry over.
+            self.sampled = stride > 1
+            fresh = self._by_side(guess, self.source.first_rows(stride) if stride > 1 else None)
+            return Survey(lambda: self._select(fresh, wanted, warm=False), None, 0)
+        scores = self.source.signed_scores(guess.separator, None)
+        judged = self._judge(guess, scores)
+        scored = _Scored(None, self.costs, scores, np.zeros(len(scores)))
+        scored.alpha[guess.support] = guess.alpha
+        for pool in last.pools:
+            scored.alpha[pool.rows] = pool.costs
+        wrong = scored.urgency > self.accuracy + judged.certificate.rounding
+        wrong[last.rows] = False
+        missed = int(np.count_nonzero(wrong))
+        return Survey(lambda: self._select(scored, wanted, warm=True), judged, missed)
+
+    def _by_side(self, guess: Guess, rows: Indices | None) -> _Scored:
+        scores = self.source.signed_scores(guess.separator, rows)
+        costs = self.costs if rows is None else self._costs_of(rows)
+        return _Scored(rows, costs, scores, np.where(scores < 1, costs, 0.0))
+
+    def _costs_of(self, rows: Indices) -> Floats:
+        """A sample's costs, raised so that each class stands in for all its weight."""
+        costs, signs = self.costs[rows], self.source.signs[rows]
+        if self.sampled:
+            for sign in (-1, 1):
+                whole = self.costs @ (self.source.signs == sign)
+                costs[signs == sign] *= whole / costs[signs == sign].sum()
+        return costs
+
+    def _select(self, scored: _Scored, wanted: int, warm: bool) -> WorkingSet:
+        rows, costs, _, alpha = scored
+        rows = np.arange(len(costs)) if rows is None else rows
+        signs, urgency = self.source.signs[rows], scored.urgency
+        urgency[(alpha > 0) & (alpha < costs)] = np.inf
+        if (support := int(np.count_nonzero(alpha))) <= self.unpooled:
+            urgency[alpha > 0] = np.inf
+            wanted += support // 2 + np.count_nonzero((alpha > 0) & (alpha == costs)) // 2
+        chosen = costs > 0
+        if wanted < 0.7 * len(rows):
+            chosen &= urgency >= np.partition(urgency, -wanted)[-wanted]
+        pools = {}
+        for sign in (-1, 1):
+            own = signs == sign
+            chosen[np.where(own, urgency, -np.inf).argmax()] = True
+            if len(inside := np.flatnonzero(own & (alpha > 0) & ~chosen)):
+                pools[sign] = Pool(rows[inside], costs[inside])
+        pool_costs = [pool.costs.sum() for pool in pools.values()]
+        return WorkingSet(
+            rows[chosen],
+            tuple(pools.values()),
+            np.append(signs[chosen], np.array(list(pools), np.int8)),
+            np.append(costs[chosen], pool_costs),
+            np.append(alpha[chosen], pool_costs) if warm else None,
+        )
+
+    def _judge(self, guess: Guess, scores: Floats) -> Judged:
+        """Settle b, and judge. `scores` is updated to match."""
+        separator, support, signs = guess.separator, guess.support, self.source.signs
+        alpha = np.minimum(guess.alpha, self.costs[support])
+        full = np.zeros(len(scores), bool)
+        full[support] = alpha == self.costs[support]
+        if self.intercept and full[support].all():
+            shift = _middle_shift(scores, signs, full)
+            separator = separator._replace(offset=separator.offset + shift)
+            scores += shift * signs
+        evidence = evidence_for(
+            Guess(separator, support, alpha, guess.free), self.source, self.intercept
+        )
+        noise = min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
+        on_margin = np.flatnonzero(np.abs(scores - 1) <= margin_band(self.accuracy, noise))
+        # A large C multiplies rounding in the hinge, so lift the rows on the margin just off it.
+        edge = scores[on_margin[~full[on_margin]]]
+        factor = (1 + 2 * noise) / min(float(edge.min()), 1.0) if len(edge) else 1.0
+        separator = separator.scaled(factor)
+        slack = np.maximum(1 - factor * scores, 0.0)
+        objective = separator.norm**2 / 2 + float(self.costs @ slack)
+        certificate = soft_certificate(objective, evidence)
+        guess = Guess(separator, support, alpha, guess.free)
+        return Judged(guess, certificate, objective, on_margin, slack)
+
+
+def _middle_shift(scores: Floats, signs: Signs, full: Array) -> float:
+    """The change in b that reaches the middle of its interval, when no multiplier pins it."""
+    to_margin = signs * (1 - np.where(signs == 0, 0.0, scores))
+    pushes = np.where(full, -signs, signs)
+    ends = to_margin[pushes > 0].max(initial=-np.inf), to_margin[pushes < 0].min(initial=np.inf)
+    return float(sum(ends) / 2) if np.isfinite(ends).all() else 0.0
