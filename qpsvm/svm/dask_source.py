@@ -43,9 +43,9 @@ _HELD_NUMBERS, _THINNING = 1 << 22, 64
 _FEWEST_ROWS = 1024
 # With more rows than this on the margin, their numbers stay a lazy array.
 _MOST_ON_MARGIN = 1 << 16
-# A stride above 1 stands for all the held rows. These rounds end on their optimum, or near it.
-_BETWEEN_PASSES = [2] * 5
-_PLANNED_PASSES = 8
+# A stride above 1 stands for all the held rows. The loop skips its repeats once it misses none.
+_BETWEEN_PASSES = [2] * 20
+_PLANNED_PASSES = 7
 
 
 class _Layout(NamedTuple):

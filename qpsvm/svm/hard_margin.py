@@ -33,12 +33,13 @@ class HardMargin:
         if stride > 1:
             found = self.source.nearest(guess.separator, stride, wanted, 0.0)
             rows = _union(found.rows, guess.support)
-            return Survey(lambda: self._working_set(rows, guess), None, 0)
+            missed = _outside(found.rows[found.scores < 1 - margin_band(self.accuracy, 0.0)], last)
+            return Survey(lambda: self._working_set(rows, guess), None, missed)
         evidence = evidence_for(guess, self.source, self.intercept)
         band = margin_band(self.accuracy, evidence.score_noise)
         found = self.source.nearest(guess.separator, 1, wanted, band)
         wrong = found.rows[found.scores < 1 - min(self.accuracy + evidence.score_noise, band)]
-        missed = len(_union(wrong, last.rows)) - len(last.rows) if len(wrong) else 0
+        missed = _outside(wrong, last)
         norm = guess.separator.norm
         certificate = hard_certificate(float(found.scores.min()), norm, evidence)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin, None)
@@ -57,6 +58,10 @@ class HardMargin:
             start = np.zeros(len(rows))
             start[rows.searchsorted(guess.support)] = guess.alpha
         return WorkingSet(rows, (), signs, np.full(len(rows), np.inf), start)
+
+
+def _outside(rows: Indices, working: WorkingSet) -> int:
+    return len(_union(rows, working.rows)) - len(working.rows) if len(rows) else 0
 
 
 def _union(a: Indices, b: Indices) -> Indices:

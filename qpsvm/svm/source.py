@@ -66,7 +66,10 @@ class Source(Protocol):
         """The two sorted labels."""
 
     def strides(self, size: int) -> list[int]:
-        """The sampling strides to work through, from about `size` rows down to 1."""
+        """The sampling strides to work through, from about `size` rows down to 1.
+
+        Repeats of a stride are skipped once it shows no missed row.
+        """
 
     def first_rows(self, stride: int) -> Indices:
         """One row in `stride`, spread over the data, with both classes among them."""

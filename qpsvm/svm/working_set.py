@@ -99,6 +99,8 @@ class WorkingSetLoop:
         wanted = self._wanted(free, stride)
         survey = self.margin.survey(guess, working, stride, wanted)
         self.stride = stride
+        while not survey.missed and self.strides[:1] == [stride]:
+            self.strides.pop(0)  # A source repeats a stride for as long as it yields new rows.
         if (judged := survey.judged) is not None:
             self.growth *= 2 if survey.missed > wanted else 1.05
             if self.best is None or not self.best.certificate.gap <= judged.certificate.gap:
