@@ -1,34 +1,28 @@
-"""Block pivoting: move every wrongly placed row at once, and solve the new face afresh.
+"""Block pivoting: free every wrongly placed row at once, and solve the new face afresh.
 
-It takes a handful of steps where the pivot loop takes thousands, but it may not converge, above all
-when the support is about as large as Q's rank. The caller then turns to the pivot loop.
+It takes a handful of steps where the pivot loop takes thousands. A proximal term keeps each face
+solvable, and fades as the steps succeed. If they do not, the caller turns to the pivot loop.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.geometry import FaceSolver, Geometry
+from qpsvm.activeset.dual import balanced
+from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import EPS, MIN_PROXIMAL_WEIGHT, ROUNDING
 
-_MAX_STEPS = 60
-_MAX_SETBACKS = 8
-# Proximal weights to begin with, relative to the mean squared row, and their fall in each step.
-_COLD_WEIGHT, _WARM_WEIGHT, _SHRINK = 0.1, 1e-3, 4.0
-
-
-class GramDual(NamedTuple):
-    """The problem of `Dual` with Q in place of the rows, and border·λ = 0 if there is a border."""
-
-    geometry: Geometry
-    targets: Floats
-    lower: Floats
-    upper: Floats
-    border: Floats | None
-    slack: float
+_MAX_STEPS, _MAX_SETBACKS = 60, 8
+# The first proximal weight, relative to the mean squared row, and its fall after each step,
+# and when it is all that holds the steps back.
+_FIRST_WEIGHT, _SLOW_FALL, _FAST_FALL = 1e-5, 5.0, 100.0
+# A factor is used again while each step cuts the free rows' shortfall by this much.
+_GOOD_GAIN = 0.05
+# The violations that a guess may leave.
+_ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
 
 
 class BlockResult(NamedTuple):
@@ -40,9 +34,15 @@ class BlockResult(NamedTuple):
     iterations: int
 
 
-def block_pivot(dual: GramDual, settings: Settings, start: Floats | None = None) -> BlockResult:
-    """Solve from `start`, which need only be near the answer. `inaccurate` means that it gave up."""
-    search = _Search(dual, start)
+def rough_answer(dual: GramDual, start: Floats | None) -> BlockResult:
+    """Stop at a coarse guess, which is enough to tell which rows are near the margin."""
+    search = _Search(dual, start, _ROUGH_GOAL)
+    return BlockResult(Status.optimal, search.multipliers, search.shift, 1)
+
+
+def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> BlockResult:
+    """Solve from `start`, which need only be near the answer. `inaccurate` means it gave up."""
+    search = _Search(dual, start, _FINE_GOAL)
     status, steps = Status.inaccurate, 0
     while steps < _MAX_STEPS and not search.hopeless:
         if limit := settings.limit_reached(steps):
@@ -56,104 +56,94 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None = None)
 
 
 class _Search:
-    """A proximal term keeps each face solvable and damps the moves. It fades as they die down."""
-
-    def __init__(self, dual: GramDual, start: Floats | None) -> None:
+    def __init__(self, dual: GramDual, start: Floats | None, goal: float) -> None:
         self.dual = dual
         self.scale = float(dual.geometry.diagonal.mean())
-        self.weight = self.scale * (_COLD_WEIGHT if start is None else _WARM_WEIGHT)
-        self.floor = MIN_PROXIMAL_WEIGHT * self.scale
-        self.shrink = _SHRINK
-        self.multipliers = np.zeros(len(dual.targets)) if start is None else start
+        self.weight, self.floor = _FIRST_WEIGHT * self.scale, MIN_PROXIMAL_WEIGHT * self.scale
+        start = np.zeros(len(dual.upper)) if start is None else np.clip(start, 0.0, dual.upper)
+        guess = dual.geometry.guess(dual, balanced(start, dual.border, dual.upper), goal)
+        self.multipliers = balanced(guess, dual.border, dual.upper)
         self.shift = 0.0
-        self.setbacks = 0
-        self.moves = len(dual.targets)
-        self.solver: FaceSolver | None = None
-        self.residual = np.inf
         self.shortfalls = self._shortfalls(self.multipliers)
-        self.free = (self.multipliers > dual.lower) & (self.multipliers < dual.upper)
-        if dual.border is not None and self.free.any():
-            border = dual.border[self.free]
-            self.shift = float(border @ self.shortfalls[self.free] / (border @ border))
-            self.shortfalls -= self.shift * dual.border
-        self.free |= self._pulled_inwards(self.multipliers, self.shortfalls, dual.slack)
+        self.shift = fitted_shift(dual, self.multipliers, self.shortfalls)
+        self.shortfalls -= self.shift * dual.border
+        self.free = self._inside() | self._pulled_inwards(self.shortfalls, dual.slack)
+        self.face: Face | None = None
+        self.setbacks, self.moves, self.residual = 0, len(start), np.inf
 
     @property
     def hopeless(self) -> bool:
         """Whether steps keep failing, or the multipliers have outgrown what Q can resolve."""
-        size = np.abs(self.multipliers).max() * self.scale * MIN_PROXIMAL_WEIGHT
-        return self.setbacks > _MAX_SETBACKS or not size <= np.abs(self.dual.targets).max()
+        return self.setbacks > _MAX_SETBACKS or not self.multipliers.max() * self.floor <= 1
 
     def step(self) -> bool:
         """Solve on the free rows, then move those that are wrongly placed. True at the optimum."""
-        dual = self.dual
         try:
             reached = self._solve_face()
         except np.linalg.LinAlgError:  # Rounding has left Q slightly indefinite.
-            self.floor = self.weight = 100 * self.weight
+            self.floor = self.weight = _FAST_FALL * self.weight
             self.setbacks += 1
             return False
+        upper, tiny = self.dual.upper, ROUNDING * float(np.abs(reached).sum())
+        self.multipliers = np.where(
+            reached <= 0, 0.0, np.where(reached >= upper * (1 - ROUNDING), upper, reached)
+        )
+        overshot = bool(np.abs(reached - self.multipliers).max() > tiny)
         shortfalls = self._shortfalls(reached)
-        clipped = np.clip(reached, dual.lower, dual.upper)
-        leaving = np.abs(reached - clipped) > ROUNDING * np.abs(reached).sum()
-        noise = max(dual.slack, EPS * self.scale * float(np.linalg.norm(reached)))
-        entering = ~self.free & self._pulled_inwards(reached, shortfalls, noise)
-        moves = int(np.count_nonzero(leaving) + np.count_nonzero(entering))
-        self.multipliers = clipped
-        self.shortfalls = self._shortfalls(self.multipliers) if leaving.any() else shortfalls
-        if not moves:
-            return self._settle(noise)
-        self.free = (self.free & ~leaving) | entering
-        if dual.border is not None and not self.free.any():  # The equality needs a row to hold it.
-            able = self._pulled_inwards(clipped, -dual.border * (dual.border @ clipped), 0.0)
-            self.free[np.where(able, np.abs(shortfalls), np.inf).argmin()] = True
-        self._adapt_weight(moves)
+        self.shortfalls = self._shortfalls(self.multipliers) if overshot else shortfalls
+        noise = max(self.dual.slack, EPS * self.scale * float(np.linalg.norm(reached)))
+        inside = self._inside()
+        entering = ~inside & self._pulled_inwards(shortfalls, noise)
+        if not overshot and not entering.any():
+            return self._settle(float(np.abs(shortfalls[inside]).max(initial=0.0)), noise)
+        self._move_to(inside | entering, overshot)
         return False
 
     def _solve_face(self) -> Floats:
-        face, border = np.flatnonzero(self.free), self.dual.border
-        reached = self.multipliers.copy()
-        if not len(face):
-            return reached
-        if self.solver is None:
-            part = None if border is None else border[face]
-            self.solver = self.dual.geometry.face_solver(face, self.weight, part)
-        imbalance = 0.0 if border is None else float(border @ reached)
-        move, shift = self.solver(self.shortfalls[face], -imbalance)
-        reached[face] += move
-        self.shift += shift
+        dual, rows, reached = self.dual, np.flatnonzero(self.free), self.multipliers.copy()
+        if len(rows):
+            self.face = self.face or dual.geometry.face(rows, self.weight, dual.border[rows])
+            room = np.stack([-reached[rows], dual.upper[rows] - reached[rows]])
+            imbalance = float(dual.border @ reached)
+            move, shift = self.face.move(self.shortfalls[rows], imbalance, room, self.setbacks > 0)
+            reached[rows] += move
+            self.shift += shift
         return reached
 
-    def _settle(self, noise: float) -> bool:
-        """No row moved: repeat the step until the free rows are tight, as rounding allows."""
-        before, self.residual = self.residual, np.abs(self.shortfalls[self.free]).max(initial=0.0)
-        if self.residual <= noise:
+    def _settle(self, residual: float, noise: float) -> bool:
+        """No row is wrongly placed: go on until the free rows are as tight as rounding allows."""
+        before, self.residual = self.residual, residual
+        if residual <= noise:
             return True
-        if self.residual > 0.05 * before:
-            if self.weight <= self.floor:
-                self.setbacks += 1
-                return bool(self.residual <= ROUNDING * self.scale * np.abs(self.multipliers).sum())
-            self.weight, self.solver = max(self.floor, self.weight / 1000), None
+        if residual > _GOOD_GAIN * before and self.weight <= self.floor:
+            self.setbacks += 1
+            return bool(residual <= ROUNDING * self.scale * self.multipliers.sum())
+        if residual > _GOOD_GAIN * before or (self.free != self._inside()).any():
+            self.weight = (
+                self.weight / _FAST_FALL if residual > _GOOD_GAIN * before else self.weight
+            )
+            self._move_to(self._inside(), False)
         return False
 
-    def _adapt_weight(self, moves: int) -> None:
-        size = np.count_nonzero(self.free)
-        if moves >= self.moves and moves > 0.1 * size:
-            self.weight *= self.shrink
-            self.shrink = max(self.shrink**0.8, 1.5)
+    def _move_to(self, free: Array, overshot: bool) -> None:
+        moves = int(np.count_nonzero(free != self.free))
+        if overshot and (moves >= self.moves or not free.any()):
             self.setbacks += 1
+            self.weight *= _SLOW_FALL
+            # Keep the face, and restore the equality, so that a step can stay within the bounds.
+            self.multipliers = balanced(self.multipliers, self.dual.border, self.dual.upper)
+            self.shortfalls = self._shortfalls(self.multipliers)
+            free = free | self._inside() if free.any() else self.free | self._inside()
         else:
-            self.weight = max(
-                self.floor, self.weight / self.shrink ** (1 if moves > size / 50 else 3)
-            )
-        self.moves, self.solver, self.residual = moves, None, np.inf
+            self.weight = max(self.floor, self.weight / _SLOW_FALL)
+        self.free, self.moves, self.face, self.residual = free, moves, None, np.inf
 
     def _shortfalls(self, multipliers: Floats) -> Floats:
-        shortfalls = self.dual.targets - self.dual.geometry.times(multipliers)
-        return (
-            shortfalls if self.dual.border is None else shortfalls - self.shift * self.dual.border
-        )
+        return 1 - self.dual.geometry.times(multipliers) - self.shift * self.dual.border
 
-    def _pulled_inwards(self, multipliers: Floats, shortfalls: Floats, noise: float) -> Array:
-        rising = (shortfalls > noise) & (multipliers < self.dual.upper)
-        return rising | ((shortfalls < -noise) & (multipliers > self.dual.lower))
+    def _inside(self) -> Array:
+        return (self.multipliers > 0) & (self.multipliers < self.dual.upper)
+
+    def _pulled_inwards(self, shortfalls: Floats, noise: float) -> Array:
+        rising = (shortfalls > noise) & (self.multipliers < self.dual.upper)
+        return rising | ((shortfalls < -noise) & (self.multipliers > 0))

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from qpsvm.activeset.geometry import cholesky_solver
+from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats
 from qpsvm.qp.settings import Settings
@@ -116,14 +116,14 @@ class _Path:
         scaled = np.multiply(rows, np.sqrt(weights)[:, None], out=self.scaled[: len(rows)])
         normal = np.matmul(scaled.T, scaled, out=self.normal)
         normal.flat[:: len(normal) + 1] += self.penalised + ROUNDING * normal.diagonal()
-        solve_normal = cholesky_solver(normal)
+        factor = Cholesky(normal)
         residuals = self.shortfalls + senses @ self.prices
         constant = self.settled_sum - self.penalised * self.point
 
         def solve(change: Floats) -> _Step:
             relative = change * inverse_rooms
             pull = weights * (residuals + senses @ relative)
-            point = solve_normal((self.rooms[0] + pull) @ rows + constant)
+            point = factor.backward(factor.forward((self.rooms[0] + pull) @ rows + constant))
             scores = rows @ point
             rooms = senses[:, None] * (pull - weights * scores)
             return point, scores, rooms, relative - stiffness * rooms

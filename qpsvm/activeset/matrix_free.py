@@ -1,8 +1,10 @@
 """Q = rows·rowsᵀ for sparse rows, in memory proportional to their non-zeros."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from qpsvm.activeset.geometry import FaceSolver, coordinate_step
+from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.qp.settings import Settings
@@ -10,6 +12,8 @@ from qpsvm.qp.settings import Settings
 # Block pivoting repeats a solve until the face is tight, so each need only gain this factor.
 _GAIN = 1e-2
 _MAX_ITERATIONS = 500
+# All rows are visited once in a few sweeps. The others visit only those off their bounds.
+_MAX_SWEEPS, _FULL_SWEEP_EVERY = 101, 4
 
 
 class SparseRows:
@@ -21,48 +25,68 @@ class SparseRows:
         self.diagonal: Floats = rows.power(2).sum(axis=1)
 
     def image(self, weights: Floats) -> Floats:
+        """rowsᵀ·weights."""
         return np.asarray(self.rows.T @ weights)
 
     def times(self, weights: Floats) -> Floats:
         return np.asarray(self.rows @ self.image(weights))
 
-    def sweep(self, order: Indices, box: Floats, weights: Floats, image: Floats) -> None:
-        rows = self.rows
-        _sweep(rows.data, rows.indices, rows.indptr, order, box, weights, image)
+    def guess(self, dual: GramDual, start: Floats, goal: float) -> Floats:
+        """Coordinate descent, with the equality's multiplier updated after each sweep."""
+        rows, count, multipliers = self.rows, len(start), start.copy()
+        point, random = self.image(start), np.random.default_rng(0)
+        box = np.stack([np.ones(count), dual.upper, self.diagonal])
+        if start.any():
+            box[0] -= fitted_shift(dual, start, 1 - rows @ point) * dual.border
+        for sweep in range(_MAX_SWEEPS):
+            full = sweep % _FULL_SWEEP_EVERY == 0
+            order = random.permutation(
+                count if full else np.flatnonzero((multipliers > 0) & (multipliers < dual.upper))
+            )
+            violation = _sweep(rows.data, rows.indices, rows.indptr, order, box, multipliers, point)
+            box[0] -= (dual.border @ multipliers) * dual.border
+            if (full and violation <= goal) or not self.settings.seconds_left:
+                break
+        return multipliers
 
-    def face_solver(self, face: Indices, weight: float, border: Floats | None) -> FaceSolver:
-        """Conjugate gradients, scaled by the diagonal and projected onto the equality."""
-        rows = self.rows[face]
+    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
+        scaling = 1 / (self.diagonal[rows] + weight)
+        return _IterativeFace(self.rows[rows], weight, border, scaling, self.settings)
+
+
+class _IterativeFace(NamedTuple):
+    """Conjugate gradients, scaled by the diagonal and projected onto the equality."""
+
+    rows: Matrix
+    weight: float
+    border: Floats
+    scaling: Floats
+    settings: Settings
+
+    def move(
+        self, shortfalls: Floats, imbalance: float, room: Floats, insist: bool
+    ) -> tuple[Floats, float]:
+        rows, weight, border, scaling, settings = self
         columns = rows.T
-        inverse = 1 / (self.diagonal[face] + weight)
-        normal = np.zeros(len(face)) if border is None else border
-        along = inverse * normal / (_dot(normal, inverse * normal) or 1.0)
-
-        def solve(r: Floats, e: float) -> tuple[Floats, float]:
-            x = e * along
-            r = r - rows @ (columns @ x) - weight * x
-            direction, shift, size, goal = np.zeros(len(face)), 0.0, 1.0, None
-            for _ in range(_MAX_ITERATIONS):
-                absorbed = _dot(along, r)
-                shift += absorbed
-                r -= absorbed * normal
-                scaled = inverse * r
-                before, size = size, _dot(r, scaled)
-                goal = _GAIN**2 * size if goal is None else goal
-                if not size > goal or not self.settings.seconds_left:
-                    break
-                direction = scaled + (size / before) * direction
-                image = rows @ (columns @ direction) + weight * direction
-                length = size / _dot(direction, image)
-                x += length * direction
-                r -= length * image
-            return x, shift
-
-        return solve
-
-
-def _dot(a: Floats, b: Floats) -> float:
-    return float(a @ b)
+        along = scaling * border / (border @ (scaling * border) or 1.0)
+        move = -imbalance * along
+        residual = shortfalls - rows @ (columns @ move) - weight * move
+        direction, shift, size, goal = np.zeros(len(move)), 0.0, 1.0, None
+        for _ in range(_MAX_ITERATIONS):
+            absorbed = float(along @ residual)
+            shift += absorbed
+            residual -= absorbed * border
+            scaled = scaling * residual
+            before, size = size, residual @ scaled
+            goal = _GAIN**2 * size if goal is None else goal
+            if not size > goal or not settings.seconds_left:
+                break
+            direction = scaled + (size / before) * direction
+            image = rows @ (columns @ direction) + weight * direction
+            length = size / (direction @ image)
+            move += length * direction
+            residual -= length * image
+        return move, shift
 
 
 @kernel
@@ -74,14 +98,21 @@ def _sweep(
     box: Floats,
     weights: Floats,
     point: Floats,
-) -> None:
+) -> float:
+    """Minimise over each weight in turn, and return the largest violation that this mended."""
+    largest = 0.0
     for row in order:
         # Unsigned indices spare numba its check for negative ones.
         entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
         score = 0.0
         for entry in entries:
             score += values[entry] * point[np.uint64(columns[entry])]
-        change = coordinate_step(box, row, score, weights)
+        before, target, upper, squared = weights[row], box[0, row], box[1, row], box[2, row]
+        if squared > 0:
+            weights[row] = min(max(before + (target - score) / squared, 0.0), upper)
+        change = weights[row] - before
         if change != 0:
+            largest = max(largest, abs(change) * squared)
             for entry in entries:
                 point[np.uint64(columns[entry])] += change * values[entry]
+    return largest

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.geometry import Geometry, Gram, rows_of_gram
+from qpsvm.activeset.gram import Gram, rows_of_gram
 from qpsvm.activeset.matrix_free import SparseRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
@@ -44,8 +44,6 @@ class Frame(NamedTuple):
 class DenseForm:
     """Dense rows, for the pivot loop."""
 
-    geometry = None
-
     def __init__(self, rows: Floats, lift: float, frame: Frame) -> None:
         self.rows, self.lift, self.frame = rows, lift, frame
 
@@ -68,7 +66,7 @@ class SparseForm:
         self.rows = sparse.hstack([sparse.csr_array(part) for part in lifted], format="csr")
         self.rows.data *= np.repeat(working.signs, np.diff(self.rows.indptr))
         self.frame, self.width = frame, block.shape[1]
-        self.geometry: Geometry = SparseRows(self.rows, settings)
+        self.geometry = SparseRows(self.rows, settings)
 
     def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
         """The data's separator for a solution here."""
@@ -89,14 +87,15 @@ class GramForm:
         working: WorkingSet,
         intercept: bool,
         expand: Callable[[Floats, float, float, float], Separator],
+        settings: Settings,
     ) -> None:
         self.signs, self.expand = working.signs, expand
         self.means = gram.mean(axis=1) if intercept else np.zeros(len(gram))
         variance = max(gram.diagonal().mean() - self.means.mean(), 0.0)
-        self.lift = _sweeping_lift(variance, working.costs) if intercept else 0.0
+        self.lift = (math.sqrt(variance) / 2 or 1.0) if intercept else 0.0
         _centre_and_sign(gram, self.means, self.means.mean() + self.lift**2, working.signs)
         self.matrix = gram
-        self.geometry: Geometry = Gram(gram)
+        self.geometry = Gram(gram, settings)
 
     @cached_property
     def rows(self) -> Floats:

@@ -63,7 +63,7 @@ class KernelSpace(NamedTuple):
             return Expansion(self.kernel, anchors, coefficients, offset - at_mean, norm, largest)
 
         gram = self._with_pools(X, gram, working) if working.pools else gram
-        return GramForm(gram, working, self.intercept, expand)
+        return GramForm(gram, working, self.intercept, expand, settings)
 
     def matrix(self, rows: Indices) -> Floats:
         """The kernel among `rows`, refused unless it is symmetric and positive semidefinite."""

@@ -67,7 +67,7 @@ class LinearSpace(NamedTuple):
             if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
                 block = sparse.csr_array(block)
             elif self._suits_gram(working, effort):
-                return self._gram_form(block, working)
+                return self._gram_form(block, working, settings)
         centre = self._centre(block, working)
         means = [weighted_sum(fetched.X, p.rows, p.shares, centre)[0] for p in working.pools]
         if not sparse.issparse(block):
@@ -136,7 +136,7 @@ class LinearSpace(NamedTuple):
         check_spread(spread, rows[:, :width])
         return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
 
-    def _gram_form(self, block: Floats, working: WorkingSet) -> Form:
+    def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
         _require_dense(len(block), len(block))
         shifted, gram = block, block @ block.T
         if self.intercept and not gram.mean() * (1 + LARGE_OFFSET**-2) < gram.diagonal().mean():
@@ -154,7 +154,7 @@ class LinearSpace(NamedTuple):
             moved = float(at_centre @ multipliers) - at_mean if self.intercept else 0.0
             return Hyperplane(centre, w, offset + moved)
 
-        return GramForm(gram, working, self.intercept, expand)
+        return GramForm(gram, working, self.intercept, expand, settings)
 
     def _check(self, summary: Floats) -> None:
         if not np.isfinite(summary).all():

@@ -1,14 +1,15 @@
 """Solving one subproblem with the active-set solver, from a start or from nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.block import GramDual, block_pivot
-from qpsvm.activeset.descent import descend
-from qpsvm.activeset.dual import balanced, pivot_from, solve_dual
+from qpsvm.activeset.block import block_pivot, rough_answer
+from qpsvm.activeset.dual import DualResult, balanced, pivot_from, solve_dual
+from qpsvm.activeset.geometry import GramDual
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel
@@ -16,7 +17,7 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
-from qpsvm.svm.forms import Form, SparseForm
+from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
 from qpsvm.tolerances import NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
 
@@ -82,45 +83,48 @@ def solve_exactly(
     form: Form, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     """The answer by block pivoting where that suits, and else by the pivot loop; and the steps."""
-    count = len(working.signs)
-    start = None if effort == Effort.COLD else working.start
-    slack = pivot_slack(settings.tol)
-    bounds = (np.ones(count), np.zeros(count), working.costs)
-    steps = 0
-    if form.geometry is not None and effort < Effort.COLD:
-        matrix_free = isinstance(form, SparseForm)
-        if matrix_free or count > NARROW or effort > Effort.QUICK:
-            border = form.lift * working.signs if form.lift else None
-            problem = GramDual(form.geometry, *bounds, border, slack)
-            guess, steps = descend(problem, settings, start)
-            if effort == Effort.ROUGH:
-                shift = block_pivot(problem, settings._replace(max_iter=0), guess).shift
-                return finished(
-                    form,
-                    working,
-                    settings.limit_reached(steps) or Status.optimal,
-                    guess,
-                    None,
-                    shift * form.lift,
-                ), steps
-            result = block_pivot(problem, settings.after(steps), guess)
-            steps += result.iterations
-            if matrix_free or result.status != Status.inaccurate:
-                offset = result.shift * form.lift
-                return finished(
-                    form, working, result.status, result.multipliers, None, offset
-                ), steps
-    dual = Dual(form.rows, *bounds, form.lift > 0, slack)
-    solved = (pivot_from if effort == Effort.COLD else solve_dual)(
-        dual, settings.after(steps), start
+    if effort == Effort.COLD:
+        return _by_pivots(form, working, pivot_from, settings, None)
+    matrix_free, steps = isinstance(form, SparseForm), 0
+    few = len(working.signs) <= NARROW and effort <= Effort.QUICK
+    if not isinstance(form, DenseForm) and (matrix_free or not few):
+        trial, steps = _by_blocks(form, working, effort, settings)
+        if matrix_free or trial.status != Status.inaccurate:
+            return trial, steps
+    trial, pivots = _by_pivots(form, working, solve_dual, settings.after(steps), working.start)
+    return trial, steps + pivots
+
+
+def _by_blocks(
+    form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
+) -> tuple[Trial, int]:
+    dual = GramDual(
+        form.geometry, working.costs, form.lift * working.signs, pivot_slack(settings.tol)
     )
-    steps += solved.iterations
-    if solved.status == Status.infeasible:
-        return Trial(solved.status, solved.multipliers, None), steps
-    w, offset = (
-        (solved.point[:-1], solved.point[-1] * form.lift) if form.lift else (solved.point, 0)
+    rough = effort == Effort.ROUGH and not settings.limit_reached(0)
+    result = (
+        rough_answer(dual, working.start) if rough else block_pivot(dual, settings, working.start)
     )
-    return finished(form, working, solved.status, solved.multipliers, w, offset), steps
+    trial = finished(
+        form, working, result.status, result.multipliers, None, result.shift * form.lift
+    )
+    return trial, result.iterations
+
+
+def _by_pivots(
+    form: Form,
+    working: WorkingSet,
+    method: Callable[[Dual, Settings, Floats | None], DualResult],
+    settings: Settings,
+    start: Floats | None,
+) -> tuple[Trial, int]:
+    count, slack = len(working.signs), pivot_slack(settings.tol)
+    dual = Dual(form.rows, np.ones(count), np.zeros(count), working.costs, form.lift > 0, slack)
+    status, multipliers, point, steps = method(dual, settings, start)
+    if status == Status.infeasible:
+        return Trial(status, multipliers, None), steps
+    w, offset = (point[:-1], point[-1] * form.lift) if form.lift else (point, 0.0)
+    return finished(form, working, status, multipliers, w, offset), steps
 
 
 def finished(

@@ -1,0 +1,50 @@
+"""A Cholesky factorisation that keeps to NumPy's BLAS threads.
+
+NumPy and SciPy each own a thread pool, and alternating between them is several times slower than
+either. NumPy's own Cholesky copies the matrix twice, so this one goes panel by panel on NumPy's
+products, and leaves SciPy only calls that take one thread.
+"""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from qpsvm.arrays import Floats
+
+_PANEL = 60
+
+
+class Cholesky:
+    """Overwrites the lower triangle of a positive definite matrix with L. May raise LinAlgError."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self.lower = matrix
+        self.inverse_corners: list[Floats] = []
+        for start in range(0, len(matrix), _PANEL):
+            stop = start + _PANEL
+            panel = matrix[start:, start:stop]
+            if start:
+                panel = panel - matrix[start:, :start] @ matrix[start:stop, :start].T
+            corner, failed = lapack.dpotrf(panel[:_PANEL], lower=True)
+            if failed:
+                raise np.linalg.LinAlgError("the matrix is not positive definite")
+            self.inverse_corners.append(lapack.dtrtri(corner, lower=True)[0])
+            matrix[stop:, start:stop] = panel[_PANEL:] @ self.inverse_corners[-1].T
+            matrix[start:stop, start:stop] = corner
+
+    def forward(self, vector: Floats) -> Floats:
+        """L⁻¹ vector."""
+        return np.asarray(blas.dtrsv(self.lower.T, vector, trans=1))
+
+    def backward(self, vector: Floats) -> Floats:
+        """L⁻ᵀ vector."""
+        return np.asarray(blas.dtrsv(self.lower.T, vector))
+
+    def forward_rows(self, rows: Floats) -> None:
+        """Apply `forward` to each row, in place."""
+        for start, inverse in zip(
+            range(0, len(self.lower), _PANEL), self.inverse_corners, strict=True
+        ):
+            part = slice(start, start + _PANEL)
+            rows[:, part] = (
+                rows[:, part] - rows[:, :start] @ self.lower[part, :start].T
+            ) @ inverse.T
