@@ -16,7 +16,7 @@ from qpsvm.svm.certificate import Certificate, Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import FeatureNames, read_rows
 from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
-from qpsvm.svm.source import finite_scores, map_blocks, rows_of
+from qpsvm.svm.source import finite_scores, map_in_waves, rows_of
 
 
 class Info(NamedTuple):
@@ -197,7 +197,7 @@ class Model:
         def fill(block: slice) -> None:
             results[block] = finish(finite_scores(separator, rows_of(rows, block), block.start))
 
-        map_blocks(rows, None, fill, separator)
+        list(map_in_waves(rows, None, fill, separator))
         return results
 
     def _hyperplane(self, name: str) -> Hyperplane:

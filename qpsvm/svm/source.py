@@ -1,12 +1,15 @@
 """All that the working-set loop asks of the data: score these rows, and fetch those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import centred_dot
 from qpsvm.compiled.threads import blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
@@ -18,18 +21,19 @@ Result = TypeVar("Result")
 
 # A pass takes this many numbers at a time: some milliseconds of work for one thread.
 _BLOCK = 1 << 22
-_MAX_BLOCK_ROWS = 1 << 18
-# Sampled rows are copied before they are scored, and the copy should stay in cache.
-_SAMPLED_BLOCK = 1 << 19
+_MAX_BLOCK_ROWS = 1 << 17
+# Sampled rows are slower to reach, and some layouts must copy them.
+_SAMPLED_BLOCK = 1 << 20
 # Working on one more row costs about as much as scoring this many, so long passes return more
 # rows than were asked for, up to a multiple. That makes a further pass unlikely.
-_SCORED_PER_KEPT, _MOST_EXTRA = 1000, 8
-# Progress is counted after each wave of this many blocks.
+_SCORED_PER_KEPT, _MOST_EXTRA = 1000, 4
+# Findings are merged, and progress is counted, after each wave of this many blocks.
 _WAVE = 32
 # The cut for a block's lowest scores is estimated from one score in this many.
 _THINNING = 8
 _GOLDEN = (5**0.5 - 1) / 2
 _LARGEST = np.finfo(float).max
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Nearest(NamedTuple):
@@ -87,19 +91,26 @@ class Source(Protocol):
         """Raise InputError unless every row is finite. Free after a full pass."""
 
 
-def nearest_in_block(scores: Floats, count: int, band: float) -> Nearest:
-    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions."""
-    near = np.zeros(0, np.int64)
-    if len(scores) > 4 * _THINNING * count:  # Selecting from all costs as much as scoring them.
-        near = _up_to_rank(scores, scores[::_THINNING], 3 * count // (2 * _THINNING) + 4, band)
-    if len(near) < count:
-        near = _up_to_rank(scores, scores, count, band)
+def nearest_in_block(scores: Floats, count: int, band: float, ceiling: float = np.inf) -> Nearest:
+    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions.
+
+    Rows above `ceiling` are not wanted, because other blocks have enough that are lower.
+    """
+    cut = ceiling
+    if cut == np.inf and len(scores) > 4 * _THINNING * count:
+        cut = _ranked(scores[::_THINNING], 3 * count // (2 * _THINNING) + 4)
+    near = _under(scores, cut, band) if cut < np.inf else _NO_ROWS
+    if len(near) < count and ceiling == np.inf:
+        near = _under(scores, _ranked(scores, count), band)
     low = scores[near]
     return lowest(Nearest(near, low, near[np.abs(low - 1) <= band]), count)
 
 
-def _up_to_rank(scores: Floats, among: Floats, rank: int, band: float) -> Indices:
-    cut = np.partition(among, rank)[rank] if len(among) > rank else np.inf
+def _ranked(scores: Floats, rank: int) -> float:
+    return float(np.partition(scores, rank)[rank]) if len(scores) > rank else np.inf
+
+
+def _under(scores: Floats, cut: float, band: float) -> Indices:
     return np.flatnonzero(scores <= min(max(cut, 1 + band), _LARGEST))
 
 
@@ -143,25 +154,18 @@ def sample(count: int, stride: int) -> Indices:
     return np.asarray(rows)
 
 
-def map_blocks(
-    X: Matrix,
-    rows: Indices | None,
-    work: Callable[[slice], Result],
-    separator: Separator,
-    advance: Callable[[int], None] = lambda rows: None,
-) -> list[Result]:
-    """Run `work` on slices that cover `rows`, or all of X, in threads if it scores a hyperplane."""
+def map_in_waves(
+    X: Matrix, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
+) -> Iterator[tuple[int, list[Result]]]:
+    """Run `work` on slices that cover `rows`, or all of X; yield each wave's rows and results."""
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
     pieces = blocks(count, min(numbers // width, _MAX_BLOCK_ROWS))
     # With a kernel BLAS has the cores, and a callable may not be safe in threads.
-    waves = blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1)
-    results = []
-    for wave in waves:
-        results += map_in_threads(work, pieces[wave])
-        advance(pieces[wave.stop - 1].stop - pieces[wave.start].start)
-    return results
+    for wave in blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1):
+        covered = pieces[wave.stop - 1].stop - pieces[wave.start].start
+        yield covered, map_in_threads(work, pieces[wave])
 
 
 def rows_of(X: Matrix, which: slice | Indices) -> Matrix:
@@ -182,7 +186,12 @@ class ArraySource:
         self.shape: tuple[int, int] = X.shape
         self.meter = Meter()
         self._known_finite = False
-        self._has_idle_rows = not signs.all()
+        self._is_plain = (
+            not sparse.issparse(X)
+            and X.dtype in (np.float64, np.float32)
+            and X.flags.c_contiguous
+            and X.flags.aligned
+        )
 
     def strides(self, size: int) -> list[int]:
         ratio = self.shape[0] / size
@@ -203,17 +212,25 @@ class ArraySource:
         rows = sample(self.shape[0], stride) if stride > 1 else None
         count = min(max(count, self.shape[0] // stride // _SCORED_PER_KEPT), _MOST_EXTRA * count)
 
-        def search(block: slice) -> Nearest:
-            found = nearest_in_block(self._signed_scores(separator, rows, block), count, band)
-            numbers = (lambda at: at + block.start) if rows is None else rows[block].__getitem__
-            return Nearest(numbers(found.rows), found.scores, numbers(found.on_margin))
+        found, ceiling = Nearest(_NO_ROWS, np.zeros(0), _NO_ROWS), np.inf
 
-        return merged(self._each_block(rows, search, separator), count)
+        def search(block: slice) -> Nearest:
+            scores = self._signed_scores(separator, rows, block)
+            at, low, on_margin = nearest_in_block(scores, count, band, ceiling)
+            if rows is None:
+                return Nearest(at + block.start, low, on_margin + block.start)
+            return Nearest(rows[block][at], low, rows[block][on_margin])
+
+        for parts in self._pass(rows, search, separator):
+            found = merged([found, *parts], count)
+            if len(found.rows) == count:
+                ceiling = found.scores.max()
+        return found
 
     def signed_scores(self, separator: Separator, rows: Indices | None) -> Floats:
         """yᵢf(xᵢ) for `rows`, or for all. Rows with no weight score infinity."""
-        score = lambda block: self._signed_scores(separator, rows, block)  # noqa: E731
-        return np.concatenate(self._each_block(rows, score, separator))
+        waves = self._pass(rows, partial(self._signed_scores, separator, rows), separator)
+        return np.concatenate([scores for parts in waves for scores in parts])
 
     def fetch(self, rows: Indices) -> Rows:
         return Rows(self.X, rows, self.signs[rows])
@@ -222,19 +239,25 @@ class ArraySource:
         if not self._known_finite:
             zeros = np.zeros(self.shape[1])
             flat = Hyperplane(zeros, zeros, 0.0)
-            self._each_block(None, lambda block: len(self._signed_scores(flat, None, block)), flat)
+            list(self._pass(None, lambda block: len(self._signed_scores(flat, None, block)), flat))
 
-    def _each_block(
+    def _pass(
         self, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
-    ) -> list[Result]:
+    ) -> Iterator[list[Result]]:
         self.meter.begin_pass()
-        results = map_blocks(self.X, rows, work, separator, self.meter.advance)
+        for covered, results in map_in_waves(self.X, rows, work, separator):
+            self.meter.advance(covered)
+            yield results
         self._known_finite |= rows is None
-        return results
 
     def _signed_scores(self, separator: Separator, rows: Indices | None, block: slice) -> Floats:
         self.meter.check_time()
         which = block if rows is None else rows[block]
+        if self._is_plain and isinstance(separator, Hyperplane):
+            scores = np.empty(block.stop - block.start)
+            picked = _NO_ROWS if rows is None else rows
+            if _score_in_place(self.X, self.signs, picked, block.start, *separator, scores):
+                return scores
         try:
             scores = finite_scores(separator, rows_of(self.X, which), block.start)
         except InputError:
@@ -243,6 +266,26 @@ class ArraySource:
             raise
         signs = self.signs[which]
         scores *= signs
-        if self._has_idle_rows:
-            scores[signs == 0] = np.inf
+        scores[signs == 0] = np.inf
         return scores
+
+
+@kernel
+def _score_in_place(
+    X: Array,
+    signs: Signs,
+    rows: Indices,
+    start: int,
+    centre: Floats,
+    w: Floats,
+    offset: float,
+    scores: Floats,
+) -> bool:
+    """Write the signed scores of rows[start:], or else of X[start:]; say if all are finite."""
+    nan_if_any = 0.0
+    for i in range(len(scores)):
+        row = rows[start + i] if len(rows) else start + i
+        score = centred_dot(X[row], centre, w) + offset
+        nan_if_any += 0.0 * score
+        scores[i] = score * signs[row] if signs[row] else np.inf
+    return nan_if_any == 0

@@ -69,7 +69,7 @@ def test_a_large_map_is_refused_what_would_load_it(tmp_path, problem, name):
 
 def test_the_time_limit_stops_a_pass(problem, monkeypatch):
     X, y, _ = problem
-    scores, read = Hyperplane.scores, []
+    X, scores, read = np.asfortranarray(X), Hyperplane.scores, []
 
     def slowly(self, rows):
         read.append(len(rows))
@@ -81,6 +81,21 @@ def test_the_time_limit_stops_a_pass(problem, monkeypatch):
     with pytest.raises(qpsvm.ConvergenceError, match="time_limit"):
         qpsvm.solve(X, y, time_limit=0)
     assert 0 < sum(read) < len(X) / 2
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_pass_in_many_waves_finds_the_lowest_rows(problem, monkeypatch, order, stride):
+    monkeypatch.setattr(source, "_MAX_BLOCK_ROWS", 100)
+    X, y, model = problem
+    signs = (y * (np.arange(len(y)) % 5 > 0)).astype(np.int8)
+    rows = np.arange(len(y)) if stride == 1 else source.sample(len(y), stride)
+    rows = rows[signs[rows] != 0]
+    scores = y[rows] * (X[rows] @ model.w + model.b)
+    data = source.ArraySource(np.asarray(X, order=order), model.classes, signs)
+    found = data.nearest(model.separator, stride, 50, 0.5)
+    assert set(found.rows) == set(rows[scores.argsort()[:50]])
+    np.testing.assert_array_equal(found.on_margin, rows[abs(scores - 1) <= 0.5])
 
 
 @pytest.mark.parametrize("pattern", ["random", "rising", "periodic", "tied", "mostly idle"])
