@@ -41,8 +41,9 @@ BACKEND_FLOOR = 1e-13
 BACKEND_INFEASIBLE = 1e-10
 # A bound this many times the scale of x away ruins their starting point, and waits for a second try.
 FAR_BOUND = 1e7
-# The second try aims at this share of the first one's tolerance.
-SECOND_AIM = 1e-3
+# solve_qp asks a backend for this share of the tolerance, because backends judge whole vectors and
+# the checker judges each entry.
+CHECKER_AIM = 1e-2
 # A warm start without multipliers expects a row to bind if x is this near it, relative to x.
 TIGHT = 1e-7
 # In a certificate, a number counts as at least this share of the largest of its kind, so that a

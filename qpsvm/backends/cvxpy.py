@@ -96,7 +96,7 @@ def _run(problem: Any, solver: str, settings: Settings) -> Any:
     options = {**_native_options(solver, settings), **settings.options}
     verbose = options.pop("verbose", False)
     raw = chain.solve_via_data(problem, data, False, verbose, options)
-    if (solver == "OSQP" and raw.info.status_val == osqp.INTERRUPTED) or (
+    if (solver == "OSQP" and osqp.was_interrupted(raw)) or (
         solver == "SCS" and raw["info"]["status_val"] == _SCS_INTERRUPTED
     ):
         resend_interrupt()
@@ -105,8 +105,10 @@ def _run(problem: Any, solver: str, settings: Settings) -> Any:
 
 def _native_options(solver: str, settings: Settings) -> dict[str, Any]:
     """Accuracy and limits for the solvers that come with CVXPY. Others keep their defaults."""
-    if solver in ("CLARABEL", "OSQP"):
-        return (clarabel if solver == "CLARABEL" else osqp).native_options(settings)
+    if solver == "CLARABEL":
+        return clarabel.native_options(settings)
+    if solver == "OSQP":
+        return osqp.native_options(settings)
     aim = accuracy(settings)
     steps = None if settings.max_iter is None else min(max(settings.max_iter, 1), 2**31 - 1)
     seconds = None if settings.deadline == math.inf else max(settings.seconds_left, 1e-9)

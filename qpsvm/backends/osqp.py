@@ -1,9 +1,11 @@
 """OSQP, an operator-splitting solver for sparse QPs."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 import osqp
+import osqp.ext_builtin
 from scipy import sparse
 
 from qpsvm.backends.adapting import Rows, accuracy, unfinished
@@ -17,8 +19,10 @@ from qpsvm.tolerances import BACKEND_INFEASIBLE
 
 _DEFAULT_ITERATIONS = 20_000
 # Values of `info.status_val`. After any other, x and y hold filler that looks like numbers.
-_SOLVED, _ITERATE, _INFEASIBLE, _UNBOUNDED, INTERRUPTED = 1, (2, 7, 8), (3, 4), (5, 6), 10
+_SOLVED, _ITERATE, _INFEASIBLE, _UNBOUNDED, _INTERRUPTED = 1, (2, 7, 8), (3, 4), (5, 6), 10
 _INVALID_SETTINGS = 2
+# Not every platform's build exports the flag.
+_interrupt_flag = getattr(ctypes.CDLL(osqp.ext_builtin.__file__), "osqp_is_interrupted", bool)
 
 
 class OSQPBackend:
@@ -35,6 +39,8 @@ class OSQPBackend:
                 if start is not None and start.x is not None:
                     solver.warm_start(np.array(start.x), rows.join(start))
                 result = solver.solve(raise_error=False)
+                if was_interrupted(result):
+                    resend_interrupt()
         except (osqp.OSQPException, TimeoutError) as error:
             return RawSolution(unfinished(settings, 0), native_status=repr(error))
         return _read(result, rows, settings)
@@ -54,6 +60,11 @@ def native_options(settings: Settings) -> dict[str, Any]:
     }
 
 
+def was_interrupted(result: Any) -> bool:
+    """Whether OSQP swallowed a Ctrl-C. During its polish, only the library's own flag says so."""
+    return bool(result.info.status_val == _INTERRUPTED or _interrupt_flag())
+
+
 def _set_up(qp: QP, rows: Rows, settings: Settings) -> Any:
     lower = np.full(len(rows.rhs), -np.inf)
     lower[: rows.n_equalities] = rows.rhs[: rows.n_equalities]
@@ -71,8 +82,6 @@ def _set_up(qp: QP, rows: Rows, settings: Settings) -> Any:
 
 def _read(result: Any, rows: Rows, settings: Settings) -> RawSolution:
     code, words, iterations = result.info.status_val, result.info.status, result.info.iter
-    if code == INTERRUPTED:
-        resend_interrupt()
     if code in _INFEASIBLE:
         farkas = rows.split(result.prim_inf_cert)
         return RawSolution(Status.infeasible, None, *farkas, words, iterations)

@@ -73,7 +73,7 @@ class _Plugin(QpSolver):  # type: ignore[misc]
             names.NUM_ITERS: info.iterations,
             names.EXTRA_STATS: solution,
         }
-        duals = {}
+        duals: dict[int, Any] = {}
         for values, kind in ((solution.y, self.EQ_CONSTR), (solution.z, self.NEQ_CONSTR)):
             if values is not None:
                 extract, constraints = utilities.extract_dual_value, inverse_data[kind]

@@ -9,13 +9,13 @@ from qpsvm.arrays import Floats
 from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.certificate import EXCESS, certify
-from qpsvm.qp.rays import prove_infeasible, prove_unbounded
+from qpsvm.qp.rays import beyond_rounding, prove_infeasible, prove_unbounded
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import FAR_BOUND, SECOND_AIM
+from qpsvm.tolerances import CHECKER_AIM, FAR_BOUND
 
 
 class Opinion(NamedTuple):
@@ -33,11 +33,10 @@ def consult(
     balance = equilibrate(stack)
     unchanged = Scaling(np.ones(stack.layout.n), np.ones(len(stack.rhs)), 1.0)
     posed = _Posed(stack, balance if balanced else unchanged, FAR_BOUND if balanced else np.inf)
-    if balanced:
-        aim = settings._replace(tol=max(settings.tol, settings.atol * min(balance.objective, 1.0)))
-        aim = aim._replace(atol=0.0)
-    else:
-        aim = settings._replace(tol=SECOND_AIM * settings.tol, atol=SECOND_AIM * settings.atol)
+    tol, atol = CHECKER_AIM * settings.tol, CHECKER_AIM * settings.atol
+    if balanced:  # There the sizes are about 1, and atol is in the wrong units.
+        tol, atol = max(tol, atol * min(balance.objective, 1.0)), 0.0
+    aim = settings._replace(tol=tol, atol=atol)
     raw = backend.solve(posed.stack.problem(), aim, None if start is None else posed.encode(start))
     answer, found = _judged(stack, balance, raw, *posed.decode(raw), settings)
     answer.iterations = int(raw.iterations)
@@ -45,7 +44,7 @@ def consult(
 
 
 class _Posed:
-    """A stack in the units of `scaling`, without the inequalities that are `far` away or further."""
+    """A stack in the units of `scaling`, without the inequalities that are `far` away."""
 
     def __init__(self, stack: Stack, scaling: Scaling, far: float) -> None:
         self.original, self.scaling = stack, scaling
@@ -98,6 +97,7 @@ def _judged(
     undecided = settings.limit_reached(raw.iterations) or Status.inaccurate
     if raw.status == Status.infeasible:
         proof = prove_infeasible(stack, balance, multipliers)
+        proof = proof if proof and beyond_rounding(stack, balance, proof[0]) else None
         return Answer(Status.infeasible if proof else undecided, proof=proof), None
     if x is None:
         return Answer(undecided), None
@@ -113,8 +113,9 @@ def _judged(
         room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
         binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True
-    status = Status.optimal if point[EXCESS] <= 1 else undecided
-    start = Start(x, np.where(binding, multipliers, 0.0), binding)
-    # From very far out, rounding would hide from the polish that there is no optimum.
+    # Very far out, rounding hides that there is no optimum, from the checker and from the polish.
     near = abs(x / balance.units).max() < FAR_BOUND
+    passed = point[EXCESS] <= 1 and (near or raw.status == Status.optimal)
+    status = Status.optimal if passed else undecided
+    start = Start(x, np.where(binding, multipliers, 0.0), binding)
     return Answer(status, point, binding=binding), start if near else None

@@ -3,16 +3,17 @@
 from time import perf_counter
 from typing import NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import Start, start_near
-from qpsvm.activeset.reduction.whitened import bytes_needed
+from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import consult
-from qpsvm.memory import fits_in_memory
+from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate
@@ -26,12 +27,15 @@ OWN = "active_set"
 _SMALL, _SPARSE = 500, 0.05
 # Up to this many variables, dense factors are worth trying when the sparse ones have failed.
 _LAST_RESORT = 3000
+# The scaled copies here, and a solver's own matrices and factor, before any fill-in.
+_BYTES_PER_NONZERO = 160
 
 
 class Route(NamedTuple):
-    """The backends to try in turn, and when the active-set solver finishes another's work."""
+    """The backends to try in turn, how to store the stack, and which of their answers to polish."""
 
     backends: tuple[str | Backend, ...]
+    dense: bool
     polish_successes: bool
     polish_failures: bool
 
@@ -45,17 +49,24 @@ class Result(NamedTuple):
 
 
 def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
-    """Resolve "auto", and decide whether dense factors are affordable."""
+    """Resolve "auto", decide whether dense factors are affordable, and refuse what cannot fit."""
     n, m, p = qp.shape
-    fits = fits_in_memory(bytes_needed(n, stacked_rows(qp)))
-    matrices = qp.P, qp.G, qp.A
-    quick = fits and (n <= _SMALL or sum(map(_nonzeros, matrices)) > _SPARSE * n * (n + m + p))
+    matrices, rows = [M for M in (qp.P, qp.G, qp.A) if M is not None], stacked_rows(qp)
+    fits = fits_in_memory(bytes_needed(n, rows))
+    quick = fits and (n <= _SMALL or _nonzeros(matrices) > _SPARSE * n * (n + m + p))
     possible = quick or (fits and n <= _LAST_RESORT)
     backends: tuple[str | Backend, ...] = (backend,)
     if backend == "auto":
         backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
         backends += (OWN,) if possible and not (quick or polish) else ()
-    return Route(backends, polish and quick, polish and possible)
+    if backends[0] == OWN:
+        require_room(n, rows)
+    else:
+        entries = _nonzeros(matrices) + rows + n
+        what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
+        require_memory(_BYTES_PER_NONZERO * entries, what, instead)
+    dense = backends[0] == OWN or (quick and not any(map(sparse.issparse, matrices)))
+    return Route(backends, dense, polish and quick, polish and possible)
 
 
 def follow(
@@ -89,7 +100,9 @@ def _attempt(
         began = perf_counter()
         answer = _pivot(stack, settings, start)
         return Result(answer, Info(*own_info(answer, began)))
-    first = _external(backend, route, stack, settings, start, balanced=True)
+    # Where dense factors are slow, a second try is cheaper than polishing a failure.
+    thrifty = route._replace(polish_failures=route.polish_successes)
+    first = _external(backend, thrifty, stack, settings, start, balanced=True)
     if first.answer.status is not Status.inaccurate:
         return first
     settings = settings.after(first.info.iterations)
@@ -148,7 +161,7 @@ def _confirmed(
 
 
 def _better(earlier: Result, later: Result) -> Result:
-    """The one that decides or else the better iterate, under the later one's reason for stopping."""
+    """The one that decides, or else the better iterate with the later one's status."""
     if later.answer.decided:
         return later
     if earlier.answer.decided:
@@ -158,5 +171,5 @@ def _better(earlier: Result, later: Result) -> Result:
     return best
 
 
-def _nonzeros(matrix: Matrix | None) -> int:
-    return 0 if matrix is None else int((matrix != 0).sum())
+def _nonzeros(matrices: list[Matrix]) -> int:
+    return sum(M.nnz if sparse.issparse(M) else int(np.count_nonzero(M)) for M in matrices)

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
+from qpsvm.dispatch.routing import OWN
 from qpsvm.dispatch.workspace import Workspace
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import checked_settings
@@ -39,7 +43,7 @@ def solve_qp(
     backend : str or Backend
         "auto" picks by size and sparsity, and tries another backend if the first cannot decide.
     tol, atol : float
-        `optimal` means that each residual and the gap is at most atol + tol × the size of its terms.
+        For `optimal`, each residual and the gap is at most atol + tol × the size of its terms.
     polish : bool
         Whether the active-set solver finishes another backend's answer.
     warm_start : Solution or (n,) array, optional
@@ -56,7 +60,17 @@ def solve_qp(
         Every outcome is a status. Only invalid input raises, with `InputError`.
     """
     clock = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    _refuse_early(P, (G, A), (lb, ub), backend)
     qp = QP(P, q, G, h, A, b, lb, ub)
     limits: dict[str, Any] = {"max_iter": max_iter, "backend_options": backend_options}
     workspace = Workspace(qp, backend, tol=tol, atol=atol, polish=polish, **limits)
     return workspace.solve(warm_start, time_limit=clock.seconds_left)
+
+
+def _refuse_early(P: Any, matrices: tuple[Any, ...], bounds: tuple[Any, ...], backend: Any) -> None:
+    """Refuse a dense solve that cannot fit before checking P, which can take seconds."""
+    given = [matrix for matrix in (P, *matrices) if len(getattr(matrix, "shape", ())) == 2]
+    dense = backend == "auto" and all(isinstance(matrix, np.ndarray) for matrix in given)
+    if given and given[0] is P and (dense or backend == OWN):
+        n, *rows = (matrix.shape[0] for matrix in given)
+        require_room(n, sum(rows) + n * sum(bound is not None for bound in bounds))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from qpsvm.activeset.reduction.start import Start, start_near
+from qpsvm.arrays import Floats
 from qpsvm.qp.solution import Solution, binding_duals
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.validation import as_vector
@@ -13,7 +14,8 @@ from qpsvm.qp.validation import as_vector
 def as_start(stack: Stack, warm_start: Any) -> Start | None:
     """A start from an x or from a Solution, whose multipliers are used where they still fit."""
     n, p, _, G = stack.layout
-    x, duals = warm_start, (None, None, None)
+    x = warm_start
+    duals: tuple[Floats | None, ...] = None, None, None
     if isinstance(warm_start, Solution):
         x, duals = warm_start.x, binding_duals(warm_start)
     if x is None:

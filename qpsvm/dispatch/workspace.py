@@ -8,26 +8,25 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from qpsvm.activeset.reduction.solver import Solver
-from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
 from qpsvm.compiled.jit import kernel
-from qpsvm.dispatch.routing import OWN, Result, choose_route, follow, own_info
+from qpsvm.dispatch.routing import OWN, Result, Route, choose_route, follow, own_info
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Info, Solution
-from qpsvm.qp.stack import Stack, stacked_rows
+from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_matrix, as_vector, check_bounds
 
-_FLOAT = np.dtype(np.float64)
+# Looked up once, since a warm step is measured in microseconds.
+_ARRAY, _FLOAT, _OPTIMAL = np.ndarray, np.dtype(np.float64), Status.optimal
 
 
 class Workspace:
@@ -42,6 +41,11 @@ class Workspace:
     backend, tol, atol, polish, warm_start, max_iter, time_limit, backend_options
         As for `solve_qp`. The limits apply to each solve.
     """
+
+    _route: Route
+    _stack: Stack
+    _vectors: dict[str, Floats]
+    _solver: Solver | None
 
     def __init__(
         self,
@@ -93,7 +97,7 @@ class Workspace:
         with self._lock:
             stack = self._stack
             G = as_matrix("G", G, stack.layout.n)
-            stack.append(G, _vector("h", h, G.shape[0]))
+            stack.append(G, as_vector("h", h, G.shape[0]))
             self._vectors = stack.vectors()
 
     def remove_rows(self, indices: Any) -> None:
@@ -130,7 +134,7 @@ class Workspace:
                 if start is not None:
                     solver.start_at(start)
                 answer = solver.solve(settings)
-                if answer.status is Status.optimal:
+                if answer.status is _OPTIMAL:
                     return Solution(answer, stack.layout, own_info(answer, began))
                 first = Result(answer, Info(*own_info(answer, began)))
             answer, info, _ = follow(self._route, stack, settings, start, first)
@@ -152,25 +156,28 @@ class Workspace:
 
     def _load(self, qp: QP) -> None:
         route = choose_route(qp, self._backend, self._polish)
-        if route.backends[0] == OWN:
-            require_room(len(qp.q), stacked_rows(qp))
-        dense = route.backends[0] == OWN or not any(map(sparse.issparse, (qp.P, qp.G, qp.A)))
-        stack = Stack.of(qp, dense)
-        self._solver: Solver | None = None
+        stack = Stack.of(qp, route.dense)
+        self._solver = None
         self._route, self._stack, self._vectors = route, stack, stack.vectors()
 
     def _overwrite(self, arrays: dict[str, Any]) -> bool:
-        """Write new vectors over the old. False, with nothing changed, if more than that is asked."""
-        vectors, checked = self._vectors, {}
+        """Write new vectors over the old. False, with nothing changed, if more is asked."""
+        vectors = self._vectors
+        if not arrays.keys() <= vectors.keys():
+            return False
         for name, value in arrays.items():
-            if value is None or name not in vectors or "G" in arrays or "A" in arrays:
-                return False
-            checked[name] = _vector(name, value, len(vectors[name]))
-        if "lb" in checked or "ub" in checked:
-            lb = checked.get("lb", -vectors["lb"] if "lb" in vectors else None)
-            check_bounds(lb, checked.get("ub", vectors.get("ub")))
-        for name, value in checked.items():
-            vectors[name][:] = -value if name == "lb" else value
+            old = vectors[name]
+            # `as_vector` takes as long as a small solve, so plain finite vectors pass it by.
+            plain = type(value) is _ARRAY and value.dtype is _FLOAT and value.shape == old.shape
+            if not (plain and _is_finite(value)):
+                if value is None:
+                    return False
+                arrays[name] = as_vector(name, value, len(old))
+        if "lb" in arrays or "ub" in arrays:
+            lb = arrays.get("lb", -vectors["lb"] if "lb" in vectors else None)
+            check_bounds(lb, arrays.get("ub", vectors.get("ub")))
+        for name, value in arrays.items():
+            vectors[name][...] = -value if name == "lb" else value
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -178,14 +185,6 @@ class Workspace:
 
     def __repr__(self) -> str:
         return f"Workspace({self.qp!r}, backend={self._backend!r})"
-
-
-def _vector(name: str, value: Any, length: int) -> Floats:
-    """`as_vector`, in a tenth of the time when there is nothing to convert."""
-    if type(value) is np.ndarray and value.dtype is _FLOAT and value.shape == (length,):
-        if _is_finite(value):
-            return value
-    return as_vector(name, value, length)
 
 
 @kernel

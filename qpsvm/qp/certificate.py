@@ -109,7 +109,7 @@ def judge(case: Evidence) -> None:
 
 @subkernel
 def _scales(case: Evidence) -> tuple[float, float, float]:
-    """The sizes of x and of the gradient, and the shortest length in the data, which floors both."""
+    """The sizes of x and of the gradient, and the data's shortest length, which floors both."""
     extent = gradient = slope = 0.0
     for j in range(len(case.q)):
         extent = max(extent, abs(case.point[X + j]))

@@ -49,7 +49,8 @@ class QP:
     @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of variables, inequalities and equalities."""
-        return len(self.q), *(0 if v is None else len(v) for v in (self.h, self.b))  # type: ignore[return-value]
+        m, p = (0 if side is None else len(side) for side in (self.h, self.b))
+        return len(self.q), m, p
 
     def __repr__(self) -> str:
         return "QP({} variables, {} inequalities, {} equalities)".format(*self.shape)

@@ -13,7 +13,7 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.qp.scaling import Scaling
 from qpsvm.qp.stack import Layout, Stack
-from qpsvm.tolerances import EPS, NULL_VALUE, RAY_MARGIN, RAY_NOISE, RAY_RESIDUAL
+from qpsvm.tolerances import EPS, NULL_VALUE, RAY_MARGIN, RAY_NOISE, RAY_RESIDUAL, ROUNDING
 
 _MAX_PROJECTION_STEPS = 1000
 
@@ -54,6 +54,15 @@ def prove_infeasible(stack: Stack, scaling: Scaling, multipliers: Floats) -> Pro
         if certificate.holds:
             return farkas, certificate
     return None
+
+
+def beyond_rounding(stack: Stack, scaling: Scaling, farkas: Floats) -> bool:
+    """Whether the conflict exceeds the rounding of an x of the expected size.
+
+    Computed right-hand sides such as −1e-17 make exact proofs of conflicts that nobody meant.
+    """
+    conflict = -farkas @ np.where(farkas != 0, stack.rhs, 0.0)
+    return bool(conflict > RAY_MARGIN * ROUNDING * (abs(farkas) / scaling.rows).sum())
 
 
 def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof | None:

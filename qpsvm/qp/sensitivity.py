@@ -4,19 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
+from qpsvm.qp.face import solve_face
 from qpsvm.qp.problem import QP
-from qpsvm.qp.scaling import equilibrate, scaled
 from qpsvm.qp.solution import Solution, binding_duals
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_vector
-from qpsvm.tolerances import NULL_VALUE
-
-_REFINEMENTS = 8
 
 
 class Gradients(NamedTuple):
@@ -40,7 +36,7 @@ def vjp(qp: QP, solution: Solution, dx: Any) -> Gradients:
 
     The active set is held fixed. At a degenerate solution, where x may have no derivative:
 
-    - A tight inequality with a zero multiplier counts as inactive, which gives a one-sided derivative.
+    - A tight inequality with a zero multiplier counts as inactive: a one-sided derivative.
     - Active rows that depend on each other share the gradient by least squares.
     - Where x is not unique, it is taken not to move along the set of optima.
 
@@ -53,11 +49,10 @@ def vjp(qp: QP, solution: Solution, dx: Any) -> Gradients:
     """
     x, y, z, z_box = _checked(qp, solution)
     stack = Stack.of(qp, dense=False)
-    binding = stack.join(y, z, z_box) != 0
-    binding[: stack.layout.ub] = True
+    binding = stack.binding(stack.join(y, z, z_box))
     if qp.lb is not None and qp.ub is not None:  # A fixed variable stays so without a multiplier.
         binding[stack.layout.ub : stack.layout.lb] |= (qp.lb == qp.ub) & (z_box == 0)
-    u, w = _adjoint(stack, binding, as_vector("dx", dx, len(x)))
+    u, w = solve_face(stack, binding, as_vector("dx", dx, len(x)))
     _, ub, lb, G = stack.layout
     return Gradients(
         _outer_sum(qp.P, -u / 2, x, -x / 2, u),
@@ -80,26 +75,6 @@ def _checked(qp: QP, solution: Solution) -> tuple[Floats, ...]:
     if (len(x), len(z), len(y)) != qp.shape:
         raise InputError(f"solution does not have the sizes of {qp!r}")
     return x, y, z, z_box
-
-
-def _adjoint(stack: Stack, binding: Any, dx: Floats) -> tuple[Floats, Floats]:
-    """Solve Pu + Cᵀw = dx and Cu = 0 by least squares, for the binding rows C."""
-    units, rows, _ = equilibrate(stack)
-    P, C = scaled(stack.P, units, units), scaled(stack.matrix, rows, units)[binding]
-    stiffness, n = P.diagonal().max() or 1.0, len(dx)
-    kkt = sparse.block_array([[P / stiffness, C.T], [C, None]], format="csc")
-    signs = np.r_[np.ones(n), -np.ones(C.shape[0])]
-    factor = splu(kkt + sparse.diags_array(NULL_VALUE * signs))
-    target = np.r_[units * dx, np.zeros(C.shape[0])]
-    for _ in range(2):  # The first pass finds the part of the target that can be met.
-        found = np.zeros(len(target))
-        for _ in range(_REFINEMENTS):
-            correction = factor.solve(target - kkt @ found)
-            found += correction
-        target = target - NULL_VALUE * signs * correction
-    w = np.zeros(len(rows))
-    w[binding] = rows[binding] * found[n:]
-    return units * found[:n] / stiffness, w
 
 
 def _outer_sum(like: Matrix | None, a: Floats, b: Floats, c: Floats, d: Floats) -> Matrix | None:

@@ -43,7 +43,7 @@ class Stack:
 
     def __post_init__(self) -> None:
         self.norms = abs(self.matrix) @ np.ones(self.layout.n)
-        self._buffers = self.matrix, self.rhs, self.norms
+        self._buffers: tuple[Array, ...] = self.matrix, self.rhs, self.norms
 
     @classmethod
     def of(cls, qp: QP, dense: bool) -> "Stack":
@@ -103,6 +103,12 @@ class Stack:
         allowed = (multipliers > 0) & (self.rhs < np.inf)
         allowed[: self.layout.ub] = True
         return np.where(allowed, multipliers, 0.0)
+
+    def binding(self, multipliers: Floats) -> Array:
+        """A mask of the equalities and of the inequalities that have a multiplier."""
+        mask: Array = multipliers != 0
+        mask[: self.layout.ub] = True
+        return mask
 
     def append(self, G: Matrix, h: Floats) -> None:
         """Add inequalities. Dense storage doubles when it is full, so each row costs O(n)."""

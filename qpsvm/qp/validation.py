@@ -52,7 +52,7 @@ def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
 
 def as_hessian(value: Any) -> Matrix:
     """P, exactly symmetric, and positive semidefinite up to rounding."""
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     if len(shape) == 2 and not sparse.issparse(value):
         what = f"factorising a dense {shape[0]:,} × {shape[1]:,} P"
         require_memory(24 * shape[0] * shape[1], what, "pass P as a sparse matrix")

@@ -1,7 +1,7 @@
 """A guess at the binding rows of a large cold QP, by operator splitting in single precision.
 
 Near a vertex the pivot loop takes more than n pivots, each bound by memory, and block pivoting
-twenty factorisations. Some fifty of these steps, each two passes over the rows, misplace only a few.
+twenty factorisations. Some fifty of these steps, of two passes over the rows, misplace a few.
 """
 
 import math
@@ -20,7 +20,7 @@ _RELAXATION = 1.8
 # The best penalty on rows of unit length is about the ratio of the multipliers to the slacks.
 _FIRST_PENALTY, _PENALTY_RANGE, _PENALTY_LEEWAY = 10.0, (2.0, 300.0), 3.0
 # Solve on the binding rows once a look finds this share of them changed, or fewer.
-_SETTLED = 0.03
+_SETTLED = 0.02
 _MAX_FACES = 4
 # With fewer variables or violated rows than this, pivots are quicker.
 WORTHWHILE = 160
@@ -33,7 +33,7 @@ def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, in
     binding, steps, faces = violations > 0, 0, 0
     if np.count_nonzero(binding) < WORTHWHILE:
         return None, steps
-    splitting, guess = _Splitting(dual, violations.max()), None
+    splitting = _Splitting(dual, violations.max())
     while steps < MAX_STEPS and not settings.limit_reached(steps) and splitting.advance():
         steps += _STEPS_PER_LOOK
         before, binding = binding, equality | (splitting.scores != splitting.state)
@@ -42,12 +42,16 @@ def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, in
             continue
         exact, faces = _solve_face(dual, binding), faces + 1
         if exact is None:
-            return splitting.multipliers, steps
-        guess, scores = np.maximum(exact, dual.lower), dual.rows @ (exact @ dual.rows)
-        if faces == _MAX_FACES or ((guess == exact) & (binding | (scores >= dual.targets))).all():
             break
-        splitting.restart(exact, scores)
-    return guess, steps
+        scores = dual.rows @ (exact @ dual.rows)
+        misplaced = np.count_nonzero(np.where(binding, exact < dual.lower, scores < dual.targets))
+        if misplaced == 0:
+            return exact, steps
+        if faces == _MAX_FACES:
+            break
+        if misplaced <= _SETTLED * count:
+            splitting.restart(exact, scores)
+    return splitting.multipliers if faces else None, steps
 
 
 def _solve_face(dual: Dual, binding: Array) -> Floats | None:

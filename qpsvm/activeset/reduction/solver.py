@@ -23,7 +23,8 @@ from qpsvm.activeset.reduction.whitened import Whitened
 from qpsvm.activeset.state import start_from
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import CURVATURE, EXCESS, REACTION, RELATIVE_ERROR, VALUES, X, certify
-from qpsvm.qp.rays import Proof, prove_infeasible, prove_unbounded, recession
+from qpsvm.qp.face import solve_face
+from qpsvm.qp.rays import Proof, beyond_rounding, prove_infeasible, prove_unbounded, recession
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
@@ -33,15 +34,14 @@ from qpsvm.tolerances import (
     CANCELLATION,
     COLD_PROXIMAL_WEIGHTS,
     PROXIMAL_WEIGHTS,
-    RAY_MARGIN,
     REFINED,
-    ROUNDING,
 )
 
 # Rounds with one metric: in all, and those that fail to cut the error to a quarter.
 _MAX_ROUNDS, _MAX_SLOW_ROUNDS = 60, 4
 # A longer jump would magnify the rounding in a step until it mattered.
 _MAX_JUMP = 1e4
+_OPTIMAL = Status.optimal  # An enum is slow to look up.
 _WORST = math.inf, math.inf
 
 
@@ -92,10 +92,10 @@ class Solver:
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
-            answer = Answer(Status.optimal, self.form.point.copy())
+            answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
             answer = _Search(self, settings).finish(outcome)
-        answer.iterations, self.pivots = max(self.pivots, 0), 0
+        answer.iterations, self.pivots = self.pivots if self.pivots > 0 else 0, 0
         return answer
 
     def round(self, settings: Settings, slack: float) -> int:
@@ -108,7 +108,8 @@ class Solver:
         stop = self.pivots + 1000 + 100 * form.count if max_iter is None else max_iter
         phase, form.phase = form.phase, BEGIN
         while True:
-            budget = min(form.budget, stop - self.pivots)
+            left = stop - self.pivots
+            budget = left if left < form.budget else form.budget
             outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
             self.pivots += pivots
             if outcome != PAUSED or phase == CUT_SHORT:
@@ -166,7 +167,8 @@ class _Search:
             answer = answer or self._settle()
             if answer is None:
                 solver.reset(first_metric)
-        answer = answer or self._disproof(self.doubt) or Answer(Status.inaccurate, self.best)
+        answer = answer or self._disproof(self.doubt) or self._saddle()
+        answer = answer or Answer(Status.inaccurate, self.best)
         if answer.proof is not None:
             solver.reset(first_metric)
         return answer
@@ -183,8 +185,7 @@ class _Search:
         for _ in range(_MAX_ROUNDS):
             if outcome == CONVERGED:
                 return Answer(Status.optimal, form.point.copy())
-            if _rank(form.point) < (_WORST if self.best is None else _rank(self.best)):
-                self.best = form.point.copy()
+            self._record(form.point)
             if outcome == INFEASIBLE:
                 answer, slack = self._weigh_conflict(slack)
                 if answer is not None:
@@ -221,6 +222,23 @@ class _Search:
         proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])
         return None if proof is None else Answer(Status.unbounded, proof=proof)
 
+    def _saddle(self) -> Answer | None:
+        """Where rounding left P indefinite, rounds slide off KKT points. Newton's step does not."""
+        if self.best is None:
+            return None
+        stack = self.stack
+        x, multipliers = np.split(self.best[X:], [stack.layout.n])
+        residual = stack.P @ x + stack.q + multipliers @ stack.matrix
+        step, change = solve_face(stack, stack.binding(multipliers), -residual)
+        self._record(
+            certify(stack, x + step, stack.admissible(multipliers + change), self.settings)
+        )
+        return self._settle()
+
+    def _record(self, point: Floats) -> None:
+        if _rank(point) < (_WORST if self.best is None else _rank(self.best)):
+            self.best = point.copy()
+
     def _settle(self) -> Answer | None:
         passed = self.best is not None and self.best[EXCESS] <= 1
         return Answer(Status.optimal, self.best) if passed else None
@@ -229,16 +247,12 @@ class _Search:
         """The verdict on rows that the loop found in conflict, or a slack that forgives them."""
         form = self.solver.form
         ray = form.state.ray[: form.count]
-        rows = np.flatnonzero(ray)
-        farkas = ray * form.scales
-        shortfall = float(ray[rows] @ form.by_row[TARGETS, rows])
-        # Rows with nothing but noise in them are measured against the size of x as a whole.
-        sizes = 1 / equilibrate(self.stack, form.x).rows[rows]
-        rounding = abs(farkas[rows]) @ (form.by_row[NOISE, rows] + ROUNDING * sizes)
-        if shortfall > RAY_MARGIN * rounding and (answer := self._disproof(farkas)):
+        farkas, scaling = ray * form.scales, equilibrate(self.stack, form.x)
+        if beyond_rounding(self.stack, scaling, farkas) and (answer := self._disproof(farkas)):
             return answer, slack
         self.doubt = farkas
-        return None, max(2 * slack, 2 * shortfall)
+        shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
+        return None, 2 * max(slack, float(shortfall))
 
     def _disproof(self, farkas: Floats | None) -> Answer | None:
         proof: Proof | None = None

@@ -1,0 +1,238 @@
+"""The other solvers, called directly: cold on one problem, and warm on a sequence.
+
+A cold solver maps a problem and an absolute tolerance to (x, y, z, z_box), or to None if it reports
+a failure. A warm one maps the first problem to a function that takes the changes and returns x.
+"""
+
+import clarabel
+import cvxpy
+import daqp
+import numpy as np
+import osqp
+import piqp
+from scipy import sparse
+
+import qpsvm
+from qpsvm.backends.adapting import Rows
+
+_DAQP_EQUALITY, _DAQP_INFINITY = 5, 1e30
+
+
+def _complete(data):
+    """All eight arrays, with empty or infinite ones for those that are absent."""
+    n = len(data["q"])
+    rows, free = np.zeros((0, n)), np.full(n, np.inf)
+    absent = {"G": rows, "h": np.zeros(0), "A": rows, "b": np.zeros(0), "lb": -free, "ub": free}
+    return absent | data
+
+
+def _cold_daqp(data, eps):
+    boxed = len(data["q"]) if "lb" in data or "ub" in data else 0
+    full = _complete(data)
+    p, m = len(full["b"]), len(full["h"])
+    upper = np.r_[full["ub"][:boxed], full["b"], full["h"]].clip(max=_DAQP_INFINITY)
+    lower = np.r_[full["lb"][:boxed], full["b"], np.full(m, -np.inf)].clip(min=-_DAQP_INFINITY)
+    sense = np.repeat(np.int32([0, _DAQP_EQUALITY, 0]), [boxed, p, m])
+    rows = np.vstack([full["A"], full["G"]]) if p else full["G"]
+    x, _, flag, info = daqp.solve(full["P"], full["q"], rows, upper, lower, sense, primal_tol=eps)
+    z_box, y, z = np.split(info["lam"], [boxed, boxed + p])
+    return (x, y, z, z_box if boxed else 0 * x) if flag > 0 else None
+
+
+def _cold_piqp(data, eps, form=np.asfortranarray):
+    solver = piqp.DenseSolver() if form is np.asfortranarray else piqp.SparseSolver()
+    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = eps
+    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 0
+    names = {"q": "c", "h": "h_u", "lb": "x_l", "ub": "x_u"}
+    solver.setup(**{names.get(k, k): form(v) if v.ndim == 2 else v for k, v in data.items()})
+    solved, found = solver.solve() == piqp.PIQP_SOLVED, solver.result
+    parts = found.x, found.y, found.z_u, found.z_bu - found.z_bl
+    return tuple(map(np.array, parts)) if solved else None
+
+
+def _osqp(data, eps):
+    rows, solver = Rows(qpsvm.QP(**data)), osqp.OSQP()
+    lower = np.where(np.arange(len(rows.rhs)) < rows.n_equalities, rows.rhs, -np.inf)
+    P = sparse.csc_matrix(np.triu(data["P"]))
+    options = {"eps_abs": eps, "eps_rel": 0, "max_iter": 20_000, "verbose": False}
+    solver.setup(P, data["q"], rows.matrix, lower, rows.rhs, **options)
+    return solver, rows
+
+
+def _cold_osqp(data, eps):
+    try:
+        solver, rows = _osqp(data, eps)
+    except osqp.OSQPException:
+        return None
+    found = solver.solve(raise_error=False)
+    return (found.x, *rows.split(found.y)) if found.info.status == "solved" else None
+
+
+def _clarabel(data, eps):
+    rows, settings = Rows(qpsvm.QP(**data)), clarabel.DefaultSettings()
+    settings.verbose, settings.tol_gap_rel = False, 0
+    settings.tol_feas = settings.tol_gap_abs = eps
+    p, P = rows.n_equalities, sparse.csc_matrix(np.triu(data["P"]))
+    cones = [clarabel.ZeroConeT(p), clarabel.NonnegativeConeT(len(rows.rhs) - p)]
+    return clarabel.DefaultSolver(P, data["q"], rows.matrix, rows.rhs, cones, settings), rows
+
+
+def _cold_clarabel(data, eps):
+    solver, rows = _clarabel(data, eps)
+    found = solver.solve()
+    return (np.array(found.x), *rows.split(found.z)) if str(found.status) == "Solved" else None
+
+
+def _cold_ours(backend):
+    def solve(data, eps):
+        found = qpsvm.solve_qp(**data, backend=backend, tol=0, atol=eps)
+        return (found.x, found.y, found.z, found.z_box) if found.status == "optimal" else None
+
+    return solve
+
+
+COLD = {
+    "auto": _cold_ours("auto"),
+    "active_set": _cold_ours("active_set"),
+    "DAQP": _cold_daqp,
+    "PIQP": _cold_piqp,
+    "PIQP.sparse": lambda data, eps: _cold_piqp(data, eps, sparse.csc_matrix),
+    "OSQP": _cold_osqp,
+    "Clarabel": _cold_clarabel,
+}
+
+
+def _steps_ours(data):
+    workspace = qpsvm.Workspace(qpsvm.QP(**data))
+
+    def step(q, h):
+        workspace.update(q=q, h=h)
+        return workspace.solve().x
+
+    return step
+
+
+def _steps_daqp(data):
+    model = daqp.Model()
+    model.setup(data["P"], data["q"], data["G"], data["h"])
+
+    def step(q, h):
+        model.update(f=q, bupper=h)
+        return model.solve()[0]
+
+    return step
+
+
+def _steps_piqp(data):
+    solver = piqp.DenseSolver()
+    P, G = map(np.asfortranarray, (data["P"], data["G"]))
+    solver.setup(P, data["q"], G=G, h_u=data["h"])
+
+    def step(q, h):
+        solver.update(c=q, h_u=h)
+        solver.solve()
+        return solver.result.x.copy()
+
+    return step
+
+
+def _steps_osqp(data):
+    solver, _ = _osqp(data, 1e-6)
+
+    def step(q, h):
+        solver.update(q=q, u=h)
+        return solver.solve(raise_error=False).x.copy()
+
+    return step
+
+
+def _steps_clarabel(data):
+    solver, _ = _clarabel(data, 1e-8)
+
+    def step(q, h):
+        solver.update(q=q, b=h)
+        return solver.solve().x
+
+    return step
+
+
+def _steps_cvxpy(data):
+    m, n = data["G"].shape
+    x, slopes, limits = cvxpy.Variable(n), cvxpy.Parameter(n), cvxpy.Parameter(m)
+    objective = cvxpy.quad_form(x, data["P"], assume_PSD=True) / 2 + slopes @ x
+    problem = cvxpy.Problem(cvxpy.Minimize(objective), [data["G"] @ x <= limits])
+
+    def step(q, h):
+        slopes.value, limits.value = q, h
+        problem.solve(solver="OSQP", enforce_dpp=True, polishing=False)
+        return x.value
+
+    return step
+
+
+# Each step takes a new q and h.
+STEPS = {
+    "qpsvm": _steps_ours,
+    "DAQP": _steps_daqp,
+    "PIQP": _steps_piqp,
+    "OSQP": _steps_osqp,
+    "Clarabel": _steps_clarabel,
+    "CVXPY": _steps_cvxpy,
+}
+
+
+def _cuts_ours(P, q, G, h):
+    workspace = qpsvm.Workspace(qpsvm.QP(P, q))
+    for row, limit in zip(G, h, strict=True):
+        workspace.add_rows(row, limit)
+        x = workspace.solve().x
+    return x
+
+
+def _cuts_daqp(P, q, G, h):
+    multipliers = np.zeros(0)
+    for count in range(1, len(h) + 1):
+        x, *_, info = daqp.solve(P, q, G[:count], h[:count], dual_start=np.append(multipliers, 0))
+        multipliers = info["lam"]
+    return x
+
+
+def _cuts_daqp_model(P, q, G, h):
+    """A model cannot grow, so it begins with a blank row for every cut to come."""
+    model, rows, limits = daqp.Model(), np.zeros_like(G), np.full(len(h), _DAQP_INFINITY)
+    model.setup(P, q, rows, limits)
+    for i in range(len(h)):
+        rows[i], limits[i] = G[i], h[i]
+        model.update(A=rows, bupper=limits)
+        x = model.solve()[0]
+    return x
+
+
+def _cuts_osqp(P, q, G, h):
+    x, multipliers = np.zeros(len(q)), np.zeros(0)
+    for count in range(1, len(h) + 1):
+        solver, _ = _osqp({"P": P, "q": q, "G": G[:count], "h": h[:count]}, 1e-4)
+        solver.warm_start(x, np.append(multipliers, 0))
+        found = solver.solve(raise_error=False)
+        x, multipliers = found.x, found.y
+    return x
+
+
+def _cuts_cold(name):
+    def solve(P, q, G, h):
+        for count in range(1, len(h) + 1):
+            found = COLD[name]({"P": P, "q": q, "G": G[:count], "h": h[:count]}, 1e-6)
+        return np.full(len(q), np.nan) if found is None else found[0]
+
+    return solve
+
+
+# Each solves after every row of G and h in turn, and returns the last x.
+CUTS = {
+    "qpsvm": _cuts_ours,
+    "DAQP": _cuts_daqp,
+    "DAQP.model": _cuts_daqp_model,
+    "PIQP": _cuts_cold("PIQP"),
+    "OSQP": _cuts_osqp,
+    "Clarabel": _cuts_cold("Clarabel"),
+}

@@ -1,0 +1,174 @@
+"""A workspace gives the answers of cold solves, whatever is done to it."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from qpsvm import QP, InputError, Workspace, solve_qp
+from qpsvm.activeset.reduction.metric import inverse_factor
+from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
+
+
+def change_at_random(workspace, data, rng, rank):
+    """Make one change to the workspace, and the same to `data`."""
+    m, n = data["G"].shape
+    action = rng.integers(8)
+    if action < 2:
+        G = rng.standard_normal((rng.integers(4), n))
+        h = rng.uniform(-0.2, 1, len(G))
+        workspace.add_rows(G, h)
+        data |= {"G": np.vstack([data["G"], G]), "h": np.append(data["h"], h)}
+    elif action < 4 and m > 3:
+        rows = rng.integers(-m, m, rng.integers(4))
+        workspace.remove_rows(rows)
+        data |= {name: np.delete(data[name], rows, axis=0) for name in "Gh"}
+    else:
+        fresh = random_qp(rng, n, m if rng.random() < 0.8 else 5, rank=rank)
+        fresh["h"][rng.random(len(fresh["h"])) < 0.2] = np.inf
+        fresh["lb"], fresh["ub"] = -rng.uniform(0.1, 2, n), rng.uniform(0.1, 2, n)
+        names = [name for name in fresh if rng.random() < (0.1 if name in "PGA" else 0.4)]
+        changes = {name: fresh[name] for name in names + ["G", "h"] * (len(fresh["h"]) != m)}
+        workspace.update(**changes)
+        data |= changes
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_random_changes_match_cold_solves(backend, rank):
+    rng, data, statuses = np.random.default_rng(0), random_qp(0, rank=rank), set()
+    workspace = Workspace(QP(**data), backend)
+    for _ in range(500 if backend == "active_set" else 25):
+        for _ in range(rng.integers(1, 4)):
+            change_at_random(workspace, data, rng, rank)
+        warm, cold = workspace.solve(), solve_qp(**data)
+        assert warm.status == cold.status
+        statuses.add(warm.status)
+        if warm.status == "optimal":
+            assert kkt_error(data, warm) < 1e-8
+            assert_allclose(warm.x, cold.x, atol=1e-8)
+            assert_array_equal(warm.active, cold.active)
+    assert "optimal" in statuses
+    assert "infeasible" in statuses or backend != "active_set"
+
+
+def test_the_factor_is_kept():
+    data = random_qp(0, n=30, m=60)
+    workspace = Workspace(QP(**data))
+    first = workspace.solve()
+    assert first.info.iterations > 20
+    workspace.update(q=data["q"] * 1.000001)
+    workspace.add_rows(np.ones((100, 30)), np.full(100, 1e3))
+    workspace.remove_rows(np.setdiff1d(np.arange(60), first.active))
+    assert workspace.solve().info.iterations == 0
+    workspace.update(P=data["P"] * 1.000001)
+    assert workspace.solve().info.iterations == 0
+
+
+def test_it_recovers_from_every_status():
+    workspace = Workspace(QP(np.diag([1, 0]), [-1, -1], [[0, 1], [0, -1]], [2, 0]))
+    for h, status in (([2, -3], "infeasible"), ([np.inf, 0], "unbounded")):
+        workspace.update(h=h)
+        assert workspace.solve().status == status
+        workspace.update(h=[2, 0])
+        assert workspace.solve(max_iter=0).status == "iteration_limit"
+        assert_allclose(workspace.solve().x, [1, 2])
+
+
+def test_parts_come_and_go():
+    workspace = Workspace(QP(np.eye(2), [-2, -2]))
+    workspace.add_rows([1, 0], 1)
+    assert_allclose(workspace.solve().x, [1, 2])
+    workspace.update(ub=1.5)
+    assert_allclose(workspace.solve().x, [1, 1.5])
+    workspace.remove_rows([0])
+    workspace.update(ub=None, A=[1, -1], b=2)
+    assert_allclose(workspace.solve().x, [3, 1])
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda w: w.update(q=np.zeros(6), h=np.full(10, np.nan)),
+        lambda w: w.update(q=np.zeros(6), h=np.zeros(1)),
+        lambda w: w.update(q=np.zeros(6), lb=np.ones(6)),
+        lambda w: w.update(q=np.zeros(6), P=-np.eye(6)),
+        lambda w: w.update(P=np.eye(5)),
+        lambda w: w.update(G=np.eye(6)),
+        lambda w: w.update(q=None),
+        lambda w: w.update(c=np.zeros(6)),
+        lambda w: w.add_rows(np.eye(6), np.zeros(5)),
+        lambda w: w.remove_rows([0, 10]),
+        lambda w: w.remove_rows([0.5]),
+        lambda w: w.solve(warm_start=[1]),
+        lambda w: w.solve(tolerance=1),
+    ],
+)
+def test_a_refusal_changes_nothing(mistake):
+    workspace = Workspace(QP(**random_qp(0)))
+    before = workspace.solve()
+    with pytest.raises(InputError):
+        mistake(workspace)
+    after = workspace.solve()
+    assert after.info.iterations == 0
+    assert_allclose(after.x, before.x, atol=1e-13)
+
+
+def test_no_array_is_shared():
+    data = random_qp(0)
+    workspace, expected = Workspace(QP(**data)), solve_qp(**data).x
+    first = workspace.solve()
+    for array in (*data.values(), workspace.qp.q, workspace.solve().x):
+        array[:] = 0
+    assert_allclose(workspace.solve().x, expected, atol=1e-13)
+    assert_allclose(pickle.loads(pickle.dumps(workspace)).solve().x, expected, atol=1e-13)
+    workspace.update(q=np.ones(6))
+    workspace.solve()
+    assert_array_equal(first.x, expected)
+
+
+def test_a_large_sparse_workspace_takes_rows():
+    workspace = Workspace(QP(**chain_qp(2000)))
+    limit = workspace.solve().x[0] - 1
+    workspace.add_rows(np.eye(1, 2000), limit)
+    workspace.remove_rows([5, 6])
+    solution = workspace.solve()
+    assert (solution.info.backend, solution.active[-1]) == ("clarabel", 1997)
+    assert solution.x[0] == pytest.approx(limit)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_threads_give_the_single_threaded_answers(backend):
+    def sequence(seed):
+        data = random_qp(seed, n=15, m=30)
+        workspace, answers = Workspace(QP(**data), backend), []
+        for step in range(4):
+            workspace.update(q=np.roll(data["q"], step))
+            answers.append(workspace.solve().x)
+        return answers
+
+    with ThreadPoolExecutor(8) as pool:
+        assert_array_equal(list(pool.map(sequence, range(8))), list(map(sequence, range(8))))
+
+
+@pytest.mark.parametrize("repeats", [0, 60])
+def test_a_guessed_cold_solve_is_exact_and_leaves_a_warm_start(repeats):
+    data = random_qp(0, n=200, m=400, p=10, bounds=False)
+    data["q"] *= 100
+    data |= {name: np.concatenate([data[name], data[name][:repeats]]) for name in "Gh"}
+    workspace = Workspace(QP(**data))
+    assert kkt_error(data, workspace.solve()) < 1e-8
+    data["q"] = 1.000001 * data["q"]
+    workspace.update(q=data["q"])
+    again = workspace.solve()
+    assert kkt_error(data, again) < 1e-8
+    assert again.info.iterations < 10
+
+
+def test_inverse_factor():
+    P = random_qp(0, n=150)["P"] + np.eye(150)
+    assert_allclose(inverse_factor(P) @ np.linalg.cholesky(P), np.eye(150), atol=1e-12)
+    P[-1, -1] = 0
+    assert inverse_factor(P) is None
