@@ -1,22 +1,28 @@
 """Small, dense, hard-margin problems, where a working set would cost more than it saves.
 
-The steps are those of the working-set loop on all rows at once, strung together in two kernels
-because each NumPy call costs as much as a pivot. Anything unusual is left to that loop.
+The steps are those of the working-set loop on all rows at once, strung together in one kernel
+because each NumPy call costs as much as a pivot. Whatever it cannot prove is left to that loop.
 """
 
 import math
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.driver import run
-from qpsvm.activeset.state import PIVOTS, Dual, allocate, unpack
+from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
+from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
 from qpsvm.arrays import Array, Floats, Indices, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
-from qpsvm.qp.settings import Settings
-from qpsvm.qp.status import Status
-from qpsvm.svm.certificate import Certificate, balance_classes, bracket, proves, weigh
+from qpsvm.svm.certificate import (
+    Certificate,
+    balance_classes,
+    bracket,
+    means_coincide,
+    proves,
+    weigh,
+)
 from qpsvm.svm.forms import condition
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
@@ -25,163 +31,192 @@ from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
 from qpsvm.svm.subproblem import NARROW
 from qpsvm.tolerances import LARGEST_SPREAD, ON_MARGIN, SMALLEST_SPREAD
 
-_MAX_NUMBERS = 1 << 17
-_NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
+OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
-# The lines of the two scratch arrays, which have an entry for each row and for each feature.
-TARGETS, LOWER, UPPER, ALPHA, COEFFICIENTS, SCORES = range(6)
-CENTRE, W, DIFFERENCE, REACH = range(4)
-ROW_LINES, FEATURE_LINES = 6, 4
+_MAX_NUMBERS = 1 << 18
+# Several times what a solve takes, and still a small fraction of a second.
+_PIVOTS_PER_COLUMN = 40
+_NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
+_slack = subkernel(pivot_slack)
+
+# The verdict, the lengths of the two lists, the pivots, the offset, the objective, the certificate.
+Summary = tuple[int, int, int, int, float, float, tuple[float, float, float, float, float]]
+
+
+class Suspects(NamedTuple):
+    """Rows whose weighted means coincide."""
+
+    rows: Indices
+    weights: Floats
+
+
+class _Scratch(NamedTuple):
+    rows: Floats
+    by_row: Floats
+    difference: Floats
+    reach: Floats
+    state: Floats
+
+
+_TARGETS, _LOWER, _UPPER, _COEFFICIENTS, _SCORES = range(5)
 
 
 def is_small(count: int, width: int) -> bool:
     """Whether this route is the quicker one."""
-    return width <= NARROW and count * (width + 16) <= _MAX_NUMBERS
+    return width <= NARROW and count * (width + 64) <= _MAX_NUMBERS
+
+
+def workspace(count: int, width: int) -> tuple[Floats, Indices, Floats, Indices]:
+    """The scratch and output arrays of `solve_small`."""
+    n_floats, n_integers = buffer_sizes(count, width + 1)
+    return (
+        np.empty(n_floats + count * (width + 6) + 2 * width),
+        np.empty(n_integers, np.int64),
+        np.empty(2 * width + count),
+        np.empty(2 * count, np.int64),
+    )
 
 
 def solve_directly(
-    X: Floats,
-    classes: Array,
-    signs: Signs,
-    names: FeatureNames,
-    intercept: bool,
-    settings: Settings,
-) -> Model | None:
-    """The certified model, or None if this route cannot give one."""
+    X: Floats, classes: Array, signs: Signs, names: FeatureNames, intercept: bool, tol: float
+) -> Model | Suspects | None:
+    """The certified model, or rows that show that there is none, or None if undecided."""
     began = perf_counter()
-    count, width = X.shape
-    rows = np.empty((count, width + intercept))
-    by_row, by_feature = np.empty((ROW_LINES, count)), np.empty((FEATURE_LINES, width))
-    if not prepare(X, signs, rows, by_row, by_feature):
-        return None
-    floats, integers = allocate(count, width + intercept)
-    dual = Dual(
-        rows, by_row[TARGETS], by_row[LOWER], by_row[UPPER], intercept, pivot_slack(settings.tol)
+    count, width = shape = X.shape
+    floats, integers, values, lists = workspace(count, width)
+    verdict, n_support, n_on_margin, pivots, offset, objective, certificate = solve_small(
+        X, signs, intercept, tol, floats, integers, values, lists
     )
-    prepared = perf_counter()
-    if run(dual, floats, integers, settings) is not Status.optimal:
-        return None
-    solved = perf_counter()
-    picks = np.empty((2, count), np.int64)
-    proved, offset, objective, n_support, n_on_margin, *certificate = conclude(
-        X, signs, rows, floats, integers, settings.tol, by_row, by_feature, picks
+    support, alpha = lists[:n_support], values[2 * width : 2 * width + n_support]
+    if verdict != OPTIMAL:
+        return Suspects(support, alpha) if verdict == INSEPARABLE else None
+    # The classes' own constructors would add a quarter to the time of a tiny solve.
+    record, model = tuple.__new__, object.__new__(Model)
+    info = ("active_set", "optimal", pivots, 0, 0.0, perf_counter() - began, 0.0)
+    model.__dict__.update(
+        separator=record(Hyperplane, (values[:width], values[width : 2 * width], offset)),
+        classes=classes,
+        feature_names=names,
+        shape=shape,
+        C=None,
+        support=support,
+        support_alpha=alpha,
+        on_margin=lists[count : count + n_on_margin],
+        inside=_NO_ROWS,
+        inside_slack=_NO_VALUES,
+        objective=objective,
+        certificate=record(Certificate, certificate),
+        info=record(Info, info),
     )
-    if not proved:
-        return None
-    return Model(
-        Hyperplane(by_feature[CENTRE], by_feature[W], offset),
-        classes,
-        names,
-        X.shape,
-        None,
-        picks[0, :n_support],
-        by_row[ALPHA, :n_support],
-        picks[1, :n_on_margin],
-        _NO_ROWS,
-        _NO_VALUES,
-        objective,
-        Certificate(*certificate),
-        Info(
-            "active_set",
-            "optimal",
-            int(integers[PIVOTS]),
-            0,
-            prepared - began,
-            solved - prepared,
-            0.0,
-        ),
-    )
+    return model
 
 
 @kernel
-def prepare(X: Floats, signs: Signs, rows: Floats, by_row: Floats, by_feature: Floats) -> bool:
-    """Write the dual. False if X is not finite, or its scale is out of range."""
-    centre = by_feature[CENTRE]
-    fill(centre, 0.0)
-    if rows.shape[1] > len(centre):
-        for i in range(len(X)):
-            add_centred(centre, 1.0 / len(X), X[i], X[0])
-        add(centre, 1.0, X[0])
-    fill(by_row[TARGETS], 1.0)
-    fill(by_row[LOWER], 0.0)
-    fill(by_row[UPPER], math.inf)
-    return SMALLEST_SPREAD <= condition(X, signs, centre, rows) <= LARGEST_SPREAD
-
-
-@kernel
-def conclude(
+def solve_small(
     X: Floats,
     signs: Signs,
-    rows: Floats,
+    intercept: bool,
+    tol: float,
     floats: Floats,
     integers: Indices,
-    tol: float,
-    by_row: Floats,
-    by_feature: Floats,
-    picks: Indices,
-) -> tuple[bool, float, float, int, int, float, float, float, float, float]:
-    """Judge the pivot loop's optimum, and list the support and the rows on the margin in `picks`.
+    values: Floats,
+    lists: Indices,
+) -> Summary:
+    """Condition, pivot and judge.
 
-    Returns whether it is proved, its offset and objective, the lists' lengths and its certificate.
+    `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
+    its middle the rows on the margin.
     """
-    state = unpack(floats, integers)
-    centre, w, scores = by_feature[CENTRE], by_feature[W], by_row[SCORES]
-    intercept = rows.shape[1] > len(w)
+    count, width = X.shape
+    scratch = _carve(floats, count, width, intercept)
+    rows, by_row = scratch.rows, scratch.by_row
+    centre, w, alpha = values[:width], values[width : 2 * width], values[2 * width :]
+    nothing = (0, 0, 0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
+    if not _prepare(X, signs, intercept, centre, scratch):
+        return (UNDECIDED, *nothing)
+    integers[CAPACITY], integers[WIDTH] = rows.shape
+    clear(scratch.state, integers)
+    state = unpack(scratch.state, integers)
+    dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
+    outcome = pivot(dual, state, _PIVOTS_PER_COLUMN * (width + 4))
+    weights = state.ray if outcome == INFEASIBLE else state.multipliers
+    snap_to_bounds(weights, by_row[_UPPER])
+    total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)
+    if outcome == PAUSED or size == 0:
+        return (UNDECIDED, *nothing)
+    if outcome == INFEASIBLE and intercept:
+        assign(centre, 1.0, X[lists[0]])
+    accumulate(X, lists[:size], by_row[_COEFFICIENTS], centre, scratch.difference, scratch.reach)
+    if outcome == INFEASIBLE:
+        proved = means_coincide(total, scratch.difference, scratch.reach)
+        return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
     assign(w, 1.0, state.point)
-    offset = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0
-    snap_to_bounds(state.multipliers, by_row[UPPER])
-    total, n_support = sum_support(
-        X, signs, intercept, state.multipliers, by_row, by_feature, picks[0]
-    )
-    total, length, shortest, longest, noise = weigh(
-        total, by_feature[DIFFERENCE], by_feature[REACH], w, offset
-    )
-    score_rows(X, centre, w, offset, scores)
-    lowest, n_on_margin = math.inf, 0
-    for i in range(len(X)):
-        score = scores[i] * signs[i]
-        lowest = min(lowest, score)
-        picks[1, n_on_margin] = i
-        n_on_margin += abs(score - 1) <= ON_MARGIN + noise
-    squared = dot(w, w)
-    gap, violation, lower, upper, rounding = bracket(
-        lowest, math.sqrt(squared), total, length, shortest, longest, noise
-    )
-    proved = proves(gap, violation, rounding, tol)
-    return (
-        proved,
-        offset,
-        squared / 2,
-        n_support,
-        n_on_margin,
-        gap,
-        violation,
-        lower,
-        upper,
-        rounding,
+    offset, squared = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0, dot(w, w)
+    evidence = weigh(total, scratch.difference, scratch.reach, w, offset)
+    score_rows(X, centre, w, offset, by_row[_SCORES])
+    lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, evidence[4], lists[count:])
+    certificate = bracket(lowest, math.sqrt(squared), *evidence)
+    verdict = OPTIMAL if proves(certificate[0], certificate[1], certificate[4], tol) else UNDECIDED
+    return verdict, size, n_on_margin, state.counters[PIVOTS], offset, squared / 2, certificate
+
+
+@subkernel
+def _carve(floats: Floats, count: int, width: int, intercept: bool) -> _Scratch:
+    by_row = floats[count * (width + 1) :]
+    by_feature = by_row[5 * count :]
+    fill(by_feature[: 2 * width], 0.0)
+    return _Scratch(
+        floats[: count * (width + intercept)].reshape((count, width + intercept)),
+        by_row[: 5 * count].reshape((5, count)),
+        by_feature[:width],
+        by_feature[width : 2 * width],
+        by_feature[2 * width :],
     )
 
 
-@kernel
-def sum_support(
-    X: Floats,
+@subkernel
+def _prepare(X: Floats, signs: Signs, intercept: bool, centre: Floats, scratch: _Scratch) -> bool:
+    """Write the dual. False if X is not finite, or its scale is out of range."""
+    fill(centre, 0.0)
+    if intercept:
+        # A few rows place the centre well enough, and measuring from one keeps constants exact.
+        step = 1 + len(X) // 16
+        for i in range(0, len(X), step):
+            add_centred(centre, 1.0 / (1 + (len(X) - 1) // step), X[i], X[0])
+        add(centre, 1.0, X[0])
+    fill(scratch.by_row[_TARGETS], 1.0)
+    fill(scratch.by_row[_LOWER], 0.0)
+    fill(scratch.by_row[_UPPER], math.inf)
+    return SMALLEST_SPREAD <= condition(X, signs, centre, scratch.rows) <= LARGEST_SPREAD
+
+
+@subkernel
+def _list_support(
+    weights: Floats,
     signs: Signs,
     intercept: bool,
-    weights: Floats,
-    by_row: Floats,
-    by_feature: Floats,
+    coefficients: Floats,
     support: Indices,
+    alpha: Floats,
 ) -> tuple[float, int]:
-    """List the rows with weight, and sum them about the centre. Returns their weight and number."""
-    coefficients = by_row[COEFFICIENTS]
-    total = balance_classes(weights, signs, intercept, coefficients)
-    size = 0
-    for i in range(len(X)):
+    """List the rows with weight, their weights and their balanced coefficients; sum and count."""
+    total, size = balance_classes(weights, signs, intercept, coefficients), 0
+    for i in range(len(weights)):
         if weights[i] > 0:
-            support[size], by_row[ALPHA, size], coefficients[size] = i, weights[i], coefficients[i]
+            support[size], alpha[size], coefficients[size] = i, weights[i], coefficients[i]
             size += 1
-    difference, reach = by_feature[DIFFERENCE], by_feature[REACH]
-    fill(difference, 0.0)
-    fill(reach, 0.0)
-    accumulate(X, support[:size], coefficients, by_feature[CENTRE], difference, reach)
     return total, size
+
+
+@subkernel
+def _list_margin(
+    scores: Floats, signs: Signs, noise: float, on_margin: Indices
+) -> tuple[float, int]:
+    """List the rows on the margin. Returns the lowest signed score, and their number."""
+    lowest, size = math.inf, 0
+    for i in range(len(scores)):
+        score = scores[i] * signs[i]
+        lowest = min(lowest, score)
+        on_margin[size] = i
+        size += abs(score - 1) <= ON_MARGIN + noise
+    return lowest, size

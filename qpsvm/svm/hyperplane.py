@@ -68,7 +68,7 @@ class Hyperplane(NamedTuple):
 
 def dense(X: Matrix) -> Floats:
     """Rows as a C-ordered float64 array, copied only if need be."""
-    return np.ascontiguousarray(X.toarray() if sparse.issparse(X) else X, np.float64)
+    return np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.toarray(), np.float64)
 
 
 def _is_readable(X: Array) -> bool:

@@ -132,3 +132,10 @@ def read_weights(sample_weight: Any, count: int) -> Floats:
             f"sample_weight must be finite and not negative, but row {row} has {weights[row]}"
         )
     return weights
+
+
+def read_flag(name: str, value: Any) -> bool:
+    """True or False, and nothing that merely tests as one."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

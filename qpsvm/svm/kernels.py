@@ -112,11 +112,11 @@ class Precomputed:
         return dense(A[:, columns])
 
 
-def read_kernel(kernel: Any) -> Kernel:
+def read_kernel(kernel: Any) -> Kernel | None:
     """The callable for a value of the `kernel` argument."""
     if isinstance(kernel, str) and kernel == "precomputed":
         return Precomputed()
-    if not callable(kernel) or isinstance(kernel, type):
+    if (kernel is not None and not callable(kernel)) or isinstance(kernel, type):
         raise InputError(
             "kernel must be None, RBF(gamma), Polynomial(degree, gamma, coef0), a callable or "
             f'"precomputed", not {kernel!r}'

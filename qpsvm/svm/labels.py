@@ -6,12 +6,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qpsvm.arrays import Array, Signs
+from qpsvm.compiled.jit import kernel
 from qpsvm.errors import InputError
+
+# The usual labels take one compiled pass, where NumPy's five would be half of a tiny solve.
+_COMPILED_TYPES = frozenset(map(np.dtype, (np.float64, np.int64)))
 
 
 def read_labels(y: Any, count: int) -> Array:
     """y as a vector of `count` labels."""
-    labels: Array = label_vector(y if type(y) is np.ndarray else label_array(y))
+    if type(y) is np.ndarray and y.shape == (count,) and count:
+        return y
+    labels: Array = label_vector(label_array(y))
     check_label_count(len(labels), count)
     return labels
 
@@ -51,6 +57,11 @@ def label_array(y: Any) -> Array:
 
 def encode(labels: Array) -> tuple[Array, Signs]:
     """The two sorted classes, and −1 or +1 for each label."""
+    if labels.dtype in _COMPILED_TYPES:
+        classes, signs = np.empty(2, labels.dtype), np.empty(len(labels), np.int8)
+        if _encode_numbers(labels, classes, signs):
+            return classes, signs
+        refuse_labels(labels)
     try:
         first = labels == labels[:1]
         other = first.argmin()
@@ -66,6 +77,21 @@ def encode(labels: Array) -> tuple[Array, Signs]:
     except (TypeError, ValueError):
         pass
     refuse_labels(labels)
+
+
+@kernel
+def _encode_numbers(labels: Array, classes: Array, signs: Signs) -> bool:
+    first = other = labels[0]
+    for i in range(len(labels)):
+        if labels[i] != first:
+            other = labels[i]
+            break
+    low, high = (first, other) if first < other else (other, first)
+    classes[0], classes[1], known = low, high, 0
+    for i in range(len(labels)):
+        signs[i] = 1 if labels[i] == high else -1
+        known += (labels[i] == high) | (labels[i] == low)
+    return bool(known == len(labels) and -math.inf < low < high < math.inf)
 
 
 def _plain(classes: Array) -> Array:

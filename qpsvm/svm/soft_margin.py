@@ -6,10 +6,11 @@ import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.svm.certificate import soft_certificate
+from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
 from qpsvm.svm.subproblem import Pool, WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, SCORE_SLACK
 
 
 class _Scored(NamedTuple):
@@ -121,6 +122,12 @@ class SoftMargin:
         evidence = evidence_for(
             Guess(separator, support, alpha, guess.free), self.source, self.intercept
         )
+        flat = separator.offset * signs
+        if evidence.shortest == 0 and np.abs(scores - flat)[signs != 0].max() <= SCORE_SLACK:
+            # w is all rounding, and would put the boundary anywhere.
+            scores[signs != 0] = flat[signs != 0]
+            if isinstance(separator, Hyperplane):
+                separator = separator._replace(w=np.zeros_like(separator.w))
         noise = min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
         on_margin = np.flatnonzero(np.abs(scores - 1) <= margin_band(self.accuracy, noise))
         # A large C multiplies rounding in the hinge, so lift the rows on the margin just off it.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,13 +25,6 @@ _FEWEST_ROWS = 128
 _LIMITS = (Status.iteration_limit, Status.time_limit)
 
 
-class Outcome(NamedTuple):
-    """How the loop ended, and its best answer. Only `optimal` is certified."""
-
-    status: Status
-    best: Judged | None
-
-
 class WorkingSetLoop:
     """One solve. `report` hears of each round's support size and latest judgement."""
 
@@ -53,18 +45,19 @@ class WorkingSetLoop:
         self.strides: list[int] = []
         self.growth = 1.0
 
-    def run(self, warm: Guess | None) -> Outcome:
-        """Solve, from an earlier model's answer if there is one. Raises NotSeparableError."""
+    def run(self, warm: Guess | None) -> Status:
+        """Leave an answer in `best`, certified only if `optimal`, or raise NotSeparableError."""
         working = self._begin(warm)
         for _ in range(_MAX_ROUNDS):
             trial = self._solve(working)
             survey = self._survey(trial, working)
             if survey is not None and self._is_final(survey):
-                return Outcome(Status.optimal, survey.judged)
+                self.best = survey.judged
+                return Status.optimal
             if trial.status in _LIMITS:
-                return Outcome(trial.status, self.best)
+                return trial.status
             if not self.settings.seconds_left:
-                return Outcome(Status.time_limit, self.best)
+                return Status.time_limit
             stuck = survey is None or (survey.judged is not None and not survey.missed)
             if stuck or trial.status == Status.inaccurate:
                 self._raise_if_inseparable(trial, working)
@@ -74,7 +67,7 @@ class WorkingSetLoop:
             working = self._next(trial, working, survey)
             if self.effort == Effort.ROUGH and self._is_nearly_there(survey, working):
                 self.effort = Effort.QUICK
-        return Outcome(Status.inaccurate, self.best)
+        return Status.inaccurate
 
     def _begin(self, warm: Guess | None) -> WorkingSet:
         if warm is not None:

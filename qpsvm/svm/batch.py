@@ -1,0 +1,159 @@
+"""Many small hard-margin problems of one shape."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats, Indices, Signs
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import assign, dot
+from qpsvm.compiled.threads import blocks, map_in_threads
+from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
+from qpsvm.qp.settings import Settings, checked_settings
+from qpsvm.qp.status import Status
+from qpsvm.svm.api import solve
+from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, solve_small, workspace
+from qpsvm.svm.hyperplane import dense
+from qpsvm.svm.inputs import read_flag, real_array
+from qpsvm.svm.labels import encode, label_array
+from qpsvm.svm.large import refuse_unloaded
+
+# The first three are indexed by the verdicts of `solve_small`.
+_STATUSES = [Status.optimal, Status.infeasible, Status.inaccurate, Status.time_limit]
+# Each thread takes about this many multiply-adds at a time: some milliseconds.
+_WORK_PER_BLOCK = 1 << 21
+_B, _MARGIN, _GAP, _CENTRE_SCORE = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The answers to B problems. Numbers are NaN wherever the status is not optimal.
+
+    Attributes
+    ----------
+    w, centre : (B, d) arrays
+    b, centre_score, margin, gap : (B,) arrays
+        As in `Model` and its certificate.
+    status : (B,) array of str
+        "optimal" and "infeasible" are proved. "inaccurate" and "time_limit" are undecided.
+    classes : (2,) array
+        The sorted labels. The second is the positive class.
+    """
+
+    w: Floats
+    b: Floats
+    margin: Floats
+    gap: Floats
+    centre: Floats
+    centre_score: Floats
+    status: Array
+    classes: Array
+
+    @property
+    def separable(self) -> Array:
+        """True where the status is optimal."""
+        return np.asarray(self.status == Status.optimal)
+
+
+def solve_batch(
+    X: Any,
+    y: Any,
+    *,
+    fit_intercept: bool = True,
+    tol: float = 1e-8,
+    time_limit: float | None = None,
+) -> Batch:
+    """Solve the hard margin for each X[i], y[i], with the same proofs as `solve`.
+
+    Parameters
+    ----------
+    X : (B, n, d) array
+    y : (B, n) array
+        Any two labels, both present in each problem.
+    fit_intercept, tol, time_limit
+        As in `solve`. The time limit is for the whole batch.
+    """
+    settings = checked_settings(tol, 0.0, None, time_limit, None)
+    intercept = read_flag("fit_intercept", fit_intercept)
+    X, classes, signs = _read(X, y)
+    problems, count, width = X.shape
+    verdicts = np.full(problems, UNDECIDED)
+    planes, numbers = np.full((problems, 2, width), np.nan), np.full((problems, 4), np.nan)
+
+    def work(block: slice) -> None:
+        if settings.seconds_left:
+            outputs = (verdicts[block], planes[block], numbers[block])
+            scratch = workspace(count, width)
+            _solve_each(dense(X[block]), signs[block], intercept, settings.tol, *scratch, *outputs)
+
+    if is_small(count, width):
+        map_in_threads(work, blocks(problems, _WORK_PER_BLOCK // (count * (width + 2) ** 2)))
+    for i in np.flatnonzero(verdicts == UNDECIDED):
+        try:
+            status = _solve_one(X[i], signs[i], intercept, settings, planes[i], numbers[i])
+        except InputError as error:
+            raise InputError(f"in problem {i}: {error}") from None
+        verdicts[i] = _STATUSES.index(status)
+    b, margin, gap, centre_score = np.ascontiguousarray(numbers.T)
+    statuses = np.array(_STATUSES, str)[verdicts]
+    return Batch(
+        planes[:, 1].copy(), b, margin, gap, planes[:, 0].copy(), centre_score, statuses, classes
+    )
+
+
+def _read(X: Any, y: Any) -> tuple[Array, Array, Signs]:
+    refuse_unloaded("X", X)
+    X, labels = real_array("X", X), label_array(y)
+    if X.ndim != 3 or labels.shape != X.shape[:2]:
+        raise InputError(f"X must be (B, n, d) and y (B, n), not {X.shape} and {labels.shape}")
+    if not X.size:
+        raise InputError(f"X is empty: its shape is {X.shape}")
+    classes, signs = encode(labels.ravel())
+    signs = signs.reshape(labels.shape)
+    for i in np.flatnonzero(np.abs(signs.sum(axis=1)) == X.shape[1])[:1]:
+        raise InputError(f"in problem {i}: y has only one class; it needs two")
+    return X, classes, signs
+
+
+def _solve_one(
+    X: Array, signs: Signs, intercept: bool, settings: Settings, plane: Floats, numbers: Floats
+) -> Status:
+    """The working-set loop, for a problem that is large or that the direct route left open."""
+    if not settings.seconds_left:
+        return Status.time_limit
+    options: dict[str, Any] = {"tol": settings.tol, "time_limit": settings.seconds_left}
+    try:
+        model = solve(X, signs, fit_intercept=intercept, progress=False, **options)
+    except NotSeparableError:
+        return Status.infeasible
+    except ConvergenceError:
+        return Status.inaccurate if settings.seconds_left else Status.time_limit
+    plane[:] = model.centre, model.w
+    numbers[:] = model.b, model.margin, model.certificate.gap, model.centre_score
+    return Status.optimal
+
+
+@kernel
+def _solve_each(
+    X: Floats,
+    signs: Signs,
+    intercept: bool,
+    tol: float,
+    floats: Floats,
+    integers: Indices,
+    values: Floats,
+    lists: Indices,
+    verdicts: Indices,
+    planes: Floats,
+    numbers: Floats,
+) -> None:
+    centre, w = values[: X.shape[2]], values[X.shape[2] : 2 * X.shape[2]]
+    for i in range(len(X)):
+        summary = solve_small(X[i], signs[i], intercept, tol, floats, integers, values, lists)
+        verdicts[i], _, _, _, offset, objective, certificate = summary
+        if verdicts[i] == OPTIMAL:
+            assign(planes[i, 0], 1.0, centre)
+            assign(planes[i, 1], 1.0, w)
+            numbers[i, _B], numbers[i, _MARGIN] = offset - dot(w, centre), (2 * objective) ** -0.5
+            numbers[i, _GAP], numbers[i, _CENTRE_SCORE] = certificate[0], offset

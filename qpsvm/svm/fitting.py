@@ -1,0 +1,124 @@
+"""From validated data to a certified model, or to the error that says why there is none."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Floats
+from qpsvm.errors import ConvergenceError, InputError
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.svm.external import ExternalSolver
+from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.inputs import FeatureNames
+from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
+from qpsvm.svm.kernels import Kernel, Precomputed
+from qpsvm.svm.linear_space import LinearSpace
+from qpsvm.svm.meter import PassTimedOut
+from qpsvm.svm.model import Info, Model
+from qpsvm.svm.options import read_warm_start
+from qpsvm.svm.progress import ProgressOption, Reporter
+from qpsvm.svm.soft_margin import SoftMargin
+from qpsvm.svm.source import ArraySource, Source
+from qpsvm.svm.survey import Judged
+from qpsvm.svm.witness import Space
+from qpsvm.svm.working_set import Margin, Solver, WorkingSetLoop
+
+
+class Problem(NamedTuple):
+    """One SVM. `C` and `costs` are None for the hard margin."""
+
+    source: Source
+    intercept: bool
+    names: FeatureNames = None
+    is_sparse: bool = False
+    kernel: Kernel | None = None
+    C: float | None = None
+    costs: Floats | None = None
+
+    def space(self, external: bool) -> Space:
+        """Where the separator lives."""
+        source, soft = self.source, self.C is not None
+        if self.kernel is None:
+            return LinearSpace(source, self.intercept, self.is_sparse, soft, external)
+        if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
+            raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
+        return KernelSpace(source, self.intercept, self.kernel, external)
+
+    def margin(self, accuracy: float) -> Margin:
+        """What is asked of it."""
+        if self.costs is None:
+            return HardMargin(self.source, self.intercept, accuracy)
+        assert isinstance(self.source, ArraySource)
+        unpooled = 0 if self.kernel is None else UNPOOLED
+        return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)
+
+
+def fit(
+    problem: Problem, solver: Solver, settings: Settings, warm_start: Any, progress: ProgressOption
+) -> Model:
+    """Run the working-set loop, and return its certified model or raise."""
+    source = problem.source
+    source.meter.deadline = settings.deadline
+    space, margin = problem.space(solver.external), problem.margin(solver.accuracy(settings.tol))
+    with np.errstate(all="ignore"), Reporter(progress, source) as reporter:
+        loop = WorkingSetLoop(space, margin, solver, settings, reporter.report)
+        try:
+            status = loop.run(
+                read_warm_start(warm_start, source.shape, problem.names, problem.kernel)
+            )
+            if status != Status.optimal:
+                source.check_finite()
+        except PassTimedOut:
+            status = Status.time_limit
+    model = None if loop.best is None else _model(loop.best, problem, solver)
+    if status != Status.optimal or model is None:
+        raise ConvergenceError(_cause(status, problem, solver, settings) + _offer(model), model)
+    return model
+
+
+def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
+    slack = np.zeros(0) if judged.slack is None else judged.slack
+    inside = np.flatnonzero(slack)
+    return Model(
+        separator=judged.guess.separator,
+        classes=problem.source.classes,
+        feature_names=problem.names,
+        shape=problem.source.shape,
+        C=problem.C,
+        support=judged.guess.support,
+        support_alpha=judged.guess.alpha,
+        on_margin=judged.on_margin,
+        inside=inside,
+        inside_slack=slack[inside],
+        objective=judged.objective,
+        certificate=judged.certificate,
+        info=Info(solver.name, **vars(solver.tally)),
+    )
+
+
+def _cause(status: Status, problem: Problem, solver: Solver, settings: Settings) -> str:
+    if status == Status.iteration_limit and settings.max_iter is not None:
+        return f"{solver.name} reached max_iter={settings.max_iter}; raise it"
+    if status == Status.time_limit:
+        return f"{solver.name} reached the time_limit; raise it"
+    if isinstance(solver, ExternalSolver) and not solver.polish:
+        return (
+            f"{solver.name} said {solver.tally.backend_status!r}, but its answer fails the "
+            f"certificate at tol={settings.tol:g}; use polish=True or a larger tol"
+        )
+    arithmetic = "float64" if problem.kernel is None else "inner products in float64"
+    if problem.C is None:
+        return (
+            f"{arithmetic} can prove neither a margin nor that there is none; "
+            "standardise the features, or pass C for a soft margin"
+        )
+    return f"{arithmetic} cannot prove the optimum; standardise the features, or use a smaller C"
+
+
+def _offer(model: Model | None) -> str:
+    if model is None:
+        return ""
+    gap = model.certificate.gap
+    quality = f"with a gap of {gap:.1e}" if gap < 1 else "which is far from optimal"
+    return f". The best model so far, {quality}, is in .partial"

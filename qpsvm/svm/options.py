@@ -1,0 +1,83 @@
+"""Checking the arguments of `solve` other than the data."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats, Signs
+from qpsvm.errors import InputError
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.external import ExternalSolver
+from qpsvm.svm.inputs import FeatureNames, read_flag, read_weights
+from qpsvm.svm.kernels import Kernel, Precomputed
+from qpsvm.svm.model import Model
+from qpsvm.svm.solvers import ActiveSetSolver
+from qpsvm.svm.survey import Guess
+from qpsvm.svm.working_set import Solver
+
+OWN_BACKENDS = ("auto", "active_set")
+
+
+def read_backend(backend: Any, polish: Any, settings: Settings) -> Solver:
+    """The solver for a backend's name or object."""
+    polish = read_flag("polish", polish)
+    if isinstance(backend, str) and backend in OWN_BACKENDS:
+        for option in settings.options:
+            raise InputError(f"unknown option {option!r}: the active_set backend has none")
+        return ActiveSetSolver()
+    from qpsvm.backends.registry import resolve_backend
+
+    return ExternalSolver(*resolve_backend(backend), polish)
+
+
+def read_cost(C: Any) -> float | None:
+    """C, or None for the hard margin."""
+    if C is None:
+        return None
+    if not isinstance(C, Real) or not float(C) > 0:
+        raise InputError(f"C must be a positive number, or None for the hard margin, not {C!r}")
+    return float(C) if float(C) < math.inf else None
+
+
+def read_costs(
+    classes: Array, signs: Signs, C: float | None, sample_weight: Any
+) -> tuple[Signs, Floats | None]:
+    """The signs, with 0 for rows of no weight, and each row's cost for a soft margin."""
+    if sample_weight is None:
+        return signs, None if C is None else np.full(len(signs), C)
+    weights = read_weights(sample_weight, len(signs))
+    if C is not None and not math.isfinite(C * float(weights.max())):
+        raise InputError("C × sample_weight overflows; use C=None for the hard margin")
+    costs = None if C is None else C * weights
+    signs = signs * ((weights if costs is None else costs) > 0)
+    for label, sign in zip(classes.tolist(), (-1, 1), strict=True):
+        if sign not in signs:
+            raise InputError(f"the class {label!r} has no weight: its sample_weight is all zero")
+    return signs, costs
+
+
+def read_warm_start(
+    model: Any, shape: tuple[int, int], names: FeatureNames, kernel: Kernel | None
+) -> Guess | None:
+    """An earlier model as a guess for data of this shape."""
+    if model is None:
+        return None
+    if not isinstance(model, Model):
+        raise InputError(f"warm_start must be a Model, not {type(model).__name__}")
+    if _kind(model.kernel) != _kind(kernel):
+        raise InputError(f"warm_start is {_kind(model.kernel)}, but this solve is {_kind(kernel)}")
+    # A precomputed matrix gains a column with each row.
+    if not isinstance(kernel, Precomputed) or shape[1] < model.shape[1]:
+        model.check_features(shape[1], names, "for this warm_start, X")
+    present = model.support < shape[0]
+    # Rows with slack are not free, but a tiny slack may be rounding on a free row.
+    free = len(model.support) - int(np.count_nonzero(model.inside_slack > 1e-6))
+    return Guess(model.separator, model.support[present], model.support_alpha[present], free)
+
+
+def _kind(kernel: Kernel | None) -> str:
+    if kernel is None:
+        return "linear"
+    return "on a precomputed kernel" if isinstance(kernel, Precomputed) else "on a kernel function"
