@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import shutil
 import sys
 from collections.abc import Callable
 from time import perf_counter
@@ -134,7 +135,9 @@ class _Display:
     def _draw(self) -> None:
         from tqdm import tqdm
 
-        with tqdm(desc=self._text(), bar_format="{desc}", dynamic_ncols=True) as line:
+        # Left to itself, tqdm draws nothing on a terminal that reports a size of 0.
+        columns, lines = shutil.get_terminal_size((120, 24))
+        with tqdm(desc=self._text(), bar_format="{desc}", ncols=columns - 1, nrows=lines) as line:
             while not self._solving.acquire(timeout=_REDRAW_SECONDS):
                 line.set_description_str(self._text())
             line.set_description_str(self._text(), refresh=False)

@@ -1,6 +1,7 @@
 """The status line and the callback."""
 
 import io
+import os
 import sys
 import threading
 from types import SimpleNamespace
@@ -69,6 +70,15 @@ def test_true_shows_even_a_tiny_piped_solve(capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "2 rows scanned, support 2, margin in [1, 1]" in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_of_unknown_size(monkeypatch):
+    reader, writer = os.openpty()
+    with open(reader, "rb", buffering=0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        qpsvm.solve([[0], [2]], [0, 1], progress=True)
+        assert b"qpsvm" in screen.readline()
 
 
 def test_a_soft_margin_shows_its_gap(capsys):
