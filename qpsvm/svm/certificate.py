@@ -13,7 +13,7 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_dot, abs_sum, dot
 from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
 from qpsvm.svm.kernels import Expansion
-from qpsvm.tolerances import COINCIDENT, MAX_CERTIFICATE_ROUNDING, ROUNDING
+from qpsvm.tolerances import COINCIDENT, EPS, MAX_CERTIFICATE_ROUNDING, ROUNDING
 
 Separator = Hyperplane | Expansion
 
@@ -76,11 +76,32 @@ def hard_certificate(lowest: float, norm: float, evidence: DualEvidence) -> Cert
     return Certificate(*bracket(lowest, norm, *evidence))
 
 
+def sharpened_certificate(
+    rows: Floats, signs: Signs, alpha: Floats, intercept: bool, plane: Hyperplane, others: float
+) -> Certificate:
+    """Judge again in extended precision, where the judge's own rounding hides the answer.
+
+    `rows` hold the support, and no other row scores below `others`. Storing w and α as float64 still
+    costs the model its last digits, which is all that the rounding then stands for.
+    """
+    finer = float(np.finfo(np.longdouble).eps) / EPS
+    centred, weights = rows.astype(np.longdouble) - plane.centre, alpha.astype(np.longdouble)
+    if intercept:
+        totals = np.array([weights[signs < 0].sum(), weights[signs > 0].sum()])
+        weights *= (totals.min() / totals)[(signs > 0).astype(int)]
+    v = ((weights * signs) @ centred).astype(float)
+    reach = np.abs(centred).max(axis=0).astype(float)
+    evidence = weigh(float(weights.sum()), v, finer * reach, plane.w, finer * plane.offset)
+    lowest = min(float((signs * (centred @ plane.w + plane.offset)).min()), others)
+    gap, violation, lower, upper, doubt = bracket(lowest, plane.norm, *evidence)
+    return Certificate(gap + doubt, violation + doubt, lower, upper, MAX_CERTIFICATE_ROUNDING)
+
+
 def soft_certificate(objective: float, evidence: DualEvidence) -> Certificate:
     """Judge a separator by its primal objective. The multipliers must be within their costs."""
-    total, length, shortest, _, noise = evidence
+    total, length, shortest, longest, noise = evidence
     gap = abs(objective - (total - length**2 / 2)) / objective
-    rounding = (4 * noise * total + (length**2 - shortest**2) / 2) / objective
+    rounding = (4 * noise * total + (longest**2 - shortest**2) / 2) / objective
     return Certificate(gap, 0.0, None, None, rounding)
 
 
@@ -145,7 +166,7 @@ def bracket(
     achieved, claimed, upper = lowest / norm, 1 / norm, length / total
     gap = 1 - min(achieved, claimed, upper) / max(achieved, claimed, upper)
     lower = max(lowest - noise, 0.0) / norm * (1 - ROUNDING)
-    rounding = noise + 1 - shortest / length + ROUNDING
+    rounding = noise + 1 - shortest / longest + ROUNDING
     return gap, violation, lower, longest / total * (1 + ROUNDING), rounding
 
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from qpsvm.arrays import Indices
-from qpsvm.svm.certificate import hard_certificate
+from qpsvm.arrays import Floats, Indices
+from qpsvm.memory import require_memory
+from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certificate
+from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING
 
 
 class HardMargin:
@@ -42,26 +45,49 @@ class HardMargin:
         missed = _outside(wrong, last)
         norm = guess.separator.norm
         certificate = hard_certificate(float(found.scores.min()), norm, evidence)
+        if certificate.rounding > MAX_CERTIFICATE_ROUNDING and isinstance(
+            guess.separator, Hyperplane
+        ):
+            others = (
+                np.inf if len(found.rows) < wanted else found.scores.max() - evidence.score_noise
+            )
+            certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin, None)
         # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
         self.full_passes += 1
         kept = guess.support if self.full_passes <= 3 else last.rows
         return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
 
+    def _sharpened(
+        self, guess: Guess, plane: Hyperplane, near: Indices, others: float
+    ) -> Certificate:
+        rows = _union(near, guess.support)
+        fetched = self.source.fetch(rows)
+        if len(rows) == self.source.shape[0]:
+            others = np.inf
+        what = "judging a margin this thin"
+        require_memory(48 * len(rows) * len(plane.w), what, "standardise the features")
+        block, alpha = dense(fetched.gathered()), _spread(guess, rows)
+        return sharpened_certificate(block, fetched.signs, alpha, self.intercept, plane, others)
+
     def _working_set(self, rows: Indices, guess: Guess | None) -> WorkingSet:
         signs = self.source.fetch(rows).signs
         if signs.min() == signs.max():  # A separator needs both classes.
             rows = _union(rows, self.source.first_rows(max(self.source.shape[0] // len(rows), 1)))
             signs = self.source.fetch(rows).signs
-        start = None
-        if guess is not None and len(guess.support):
-            start = np.zeros(len(rows))
-            start[rows.searchsorted(guess.support)] = guess.alpha
+        start = _spread(guess, rows) if guess is not None and len(guess.support) else None
         return WorkingSet(rows, (), signs, np.full(len(rows), np.inf), start)
 
 
 def _outside(rows: Indices, working: WorkingSet) -> int:
     return len(_union(rows, working.rows)) - len(working.rows) if len(rows) else 0
+
+
+def _spread(guess: Guess, rows: Indices) -> Floats:
+    """The guess's multipliers on `rows`, which include its support."""
+    alpha = np.zeros(len(rows))
+    alpha[rows.searchsorted(guess.support)] = guess.alpha
+    return alpha
 
 
 def _union(a: Indices, b: Indices) -> Indices:
