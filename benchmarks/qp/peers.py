@@ -165,7 +165,7 @@ def _steps_cvxpy(data):
     def step(q, h):
         slopes.value, limits.value = q, h
         problem.solve(solver="OSQP", enforce_dpp=True, polishing=False)
-        return x.value
+        return np.full(n, np.nan) if x.value is None else x.value
 
     return step
 

@@ -72,8 +72,7 @@ class _Posed:
         units, rows, objective = self.scaling
         multipliers = np.zeros(len(rows))
         multipliers[self.kept] = self.stack.join(*duals)
-        with np.errstate(over="ignore"):
-            return None if x is None else x * units, multipliers * rows / objective
+        return None if x is None else x * units, multipliers * rows / objective
 
 
 def _returned(name: str, value: Any, length: int) -> Floats | None:
@@ -109,9 +108,8 @@ def _judged(
         # Where every multiplier should be zero, their noise has nothing to be small beside.
         bare = certify(stack, x, 0 * multipliers, settings)
         point, multipliers = (bare, 0 * multipliers) if bare[EXCESS] <= 1 else (point, multipliers)
-    with np.errstate(over="ignore", invalid="ignore"):
-        room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
-        binding = multipliers * balance.objective / balance.rows > room
+    room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
+    binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True
     # Very far out, rounding hides that there is no optimum, from the checker and from the polish.
     near = abs(x / balance.units).max() < FAR_BOUND

@@ -14,6 +14,7 @@ from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import consult
 from qpsvm.memory import fits_in_memory, require_memory
+from qpsvm.qp.certificate import quietly
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate
@@ -69,6 +70,7 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
     return Route(backends, dense, polish and quick, polish and possible)
 
 
+@quietly
 def follow(
     route: Route, stack: Stack, settings: Settings, start: Start | None, first: Result | None
 ) -> Result:

@@ -27,6 +27,7 @@ from qpsvm.qp.validation import as_matrix, as_vector, check_bounds
 
 # Looked up once, since a warm step is measured in microseconds.
 _ARRAY, _FLOAT, _OPTIMAL = np.ndarray, np.dtype(np.float64), Status.optimal
+_ALWAYS_THERE = frozenset("qhb")
 
 
 class Workspace:
@@ -86,11 +87,15 @@ class Workspace:
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
         with self._lock:
-            if not self._overwrite(arrays):
-                solver = self._solver
-                self._load(self.qp.replace(**arrays))
-                if solver is not None and self._route.backends[0] == OWN:
-                    self._solver = solver.successor(self._stack, same_P="P" not in arrays)
+            vectors = self._vectors
+            # Validation takes longer than a small solve, so plain finite vectors pass it by.
+            for name, value in arrays.items():
+                plain = type(value) is _ARRAY and value.dtype is _FLOAT and value.ndim == 1
+                if not (plain and name in _ALWAYS_THERE and _fits(value, vectors[name])):
+                    self._validate_and_update(arrays)
+                    return
+            for name in arrays:
+                vectors[name][...] = arrays[name]
 
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
@@ -160,25 +165,18 @@ class Workspace:
         self._solver = None
         self._route, self._stack, self._vectors = route, stack, stack.vectors()
 
-    def _overwrite(self, arrays: dict[str, Any]) -> bool:
-        """Write new vectors over the old. False, with nothing changed, if more is asked."""
-        vectors = self._vectors
-        if not arrays.keys() <= vectors.keys():
-            return False
-        for name, value in arrays.items():
-            old = vectors[name]
-            # `as_vector` takes as long as a small solve, so plain finite vectors pass it by.
-            plain = type(value) is _ARRAY and value.dtype is _FLOAT and value.shape == old.shape
-            if not (plain and _is_finite(value)):
-                if value is None:
-                    return False
-                arrays[name] = as_vector(name, value, len(old))
-        if "lb" in arrays or "ub" in arrays:
-            lb = arrays.get("lb", -vectors["lb"] if "lb" in vectors else None)
-            check_bounds(lb, arrays.get("ub", vectors.get("ub")))
-        for name, value in arrays.items():
-            vectors[name][...] = -value if name == "lb" else value
-        return True
+    def _validate_and_update(self, arrays: dict[str, Any]) -> None:
+        vectors, solver = self._vectors, self._solver
+        if any(name not in vectors or value is None for name, value in arrays.items()):
+            self._load(self.qp.replace(**arrays))
+            if solver is not None and self._route.backends[0] == OWN:
+                self._solver = solver.successor(self._stack, same_P="P" not in arrays)
+            return
+        new = {name: as_vector(name, value, len(vectors[name])) for name, value in arrays.items()}
+        lb = new.get("lb", -vectors["lb"] if "lb" in vectors else None)
+        check_bounds(lb, new.get("ub", vectors.get("ub")))
+        for name, vector in new.items():
+            vectors[name][...] = -vector if name == "lb" else vector
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Workspace, polish=self._polish, **self._options), (self.qp, self._backend)
@@ -188,11 +186,12 @@ class Workspace:
 
 
 @kernel
-def _is_finite(vector: Floats) -> bool:
-    for value in vector:  # noqa: SIM110 (numba compiles no generators)
+def _fits(new: Floats, old: Floats) -> bool:
+    """Whether `new` is finite and as long as `old`."""
+    for value in new:
         if not math.isfinite(value):
             return False
-    return True
+    return len(new) == len(old)
 
 
 def _remaining(indices: Any, count: int) -> Array:

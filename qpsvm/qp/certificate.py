@@ -46,6 +46,11 @@ VALUES, VALUE_TERMS = range(2)
 CURVATURE, CURVATURE_TERMS, REACTION, REACTION_TERMS = range(4)
 
 
+# For code that steers towards an answer. The checker fails whatever is not finite, so an overflow on
+# the way needs no warning.
+quietly = np.errstate(all="ignore")
+
+
 def certify(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) -> Floats:
     """The point that holds x, the multipliers and their certificate."""
     point = np.concatenate([np.zeros(X), x, multipliers])
@@ -57,9 +62,8 @@ def certify(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) ->
 def products(stack: Stack, x: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
     """The tables of products, by row and by variable."""
     P, matrix, magnitudes = stack.P, stack.matrix, abs(stack.matrix)
-    with np.errstate(over="ignore", invalid="ignore"):  # `judge` fails what is not finite.
-        by_row = matrix @ x, magnitudes @ abs(x)
-        by_variable = P @ x, abs(P) @ abs(x), multipliers @ matrix, abs(multipliers) @ magnitudes
+    by_row = matrix @ x, magnitudes @ abs(x)
+    by_variable = P @ x, abs(P) @ abs(x), multipliers @ matrix, abs(multipliers) @ magnitudes
     return np.array(by_row), np.array(by_variable)
 
 

@@ -24,8 +24,7 @@ class Scaling(NamedTuple):
         """The scaled problem. Its multipliers are the original's × objective / rows."""
         P = scaled(stack.P, self.objective * self.units, self.units)
         matrix = scaled(stack.matrix, self.rows, self.units)
-        with np.errstate(over="ignore"):  # A bound too far away to represent is no bound.
-            rhs = self.rows * stack.rhs
+        rhs = self.rows * stack.rhs
         return Stack(P, self.objective * self.units * stack.q, matrix, rhs, stack.layout)
 
 
@@ -40,10 +39,9 @@ def equilibrate(stack: Stack, x: Floats | None = None) -> Scaling:
     units = _balance(abs(stack.matrix[general]), np.sqrt(curvatures), abs(stack.q))
     rows = _reciprocal(abs(stack.matrix) @ units)
     slope, curvature = abs(stack.q * units).max(), (curvatures * units * units).max()
-    with np.errstate(over="ignore"):
-        distances = np.where(stack.norms > 0, rows * stack.rhs, 0.0)
-        distances[:ub] = -abs(distances[:ub])
-        unconstrained = slope / curvature if slope and curvature else np.inf
+    distances = np.where(stack.norms > 0, rows * stack.rhs, 0.0)
+    distances[:ub] = -abs(distances[:ub])
+    unconstrained = slope / curvature if slope and curvature else np.inf
     extent = _extent((distances[general], distances[ub:G]), unconstrained)
     extent = extent if x is None else max(extent, abs(x / units).max())
     units, rows = _power_of_two(units * extent), _power_of_two(rows / extent)

@@ -63,9 +63,9 @@ def as_hessian(value: Any) -> Matrix:
     if diagonal.min() < 0:
         i = diagonal.argmin()
         raise InputError(f"P is not positive semidefinite: P[{i}, {i}] is {diagonal[i]:g}")
-    if (P != P.T).sum():
+    if _count(P != P.T):
         P = _symmetrised(P, diagonal)
-    if (P != 0).sum() > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
+    if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
         raise InputError(
             "P is not positive semidefinite: scaled to a unit diagonal, it has a negative "
             f"eigenvalue beyond {INDEFINITE:g} of the largest"
@@ -81,6 +81,8 @@ def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
 
 
 def _as_floats(name: str, value: Any) -> Floats:
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return np.asarray(value, order="C")
     try:
         if value is None or np.ma.is_masked(value):
             raise ValueError("values are missing")
@@ -90,6 +92,10 @@ def _as_floats(name: str, value: Any) -> Floats:
         return np.asarray(array, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}") from None
+
+
+def _count(mask: Matrix) -> int:
+    return int(np.count_nonzero(mask.data if sparse.issparse(mask) else mask))
 
 
 def _describe(value: float) -> str:
@@ -110,7 +116,7 @@ def _symmetrised(P: Matrix, diagonal: Floats) -> Matrix:
 
 def _is_semidefinite(P: Matrix, diagonal: Floats) -> bool:
     flat = diagonal == 0
-    if flat.any() and (P[:, flat] != 0).sum():
+    if flat.any() and _count(P[:, flat] != 0):
         return False
     # The scaled matrix's largest eigenvalue is at least 1, which settles nearly every case.
     if _is_definite(P, INDEFINITE * diagonal + flat):

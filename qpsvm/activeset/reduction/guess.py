@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
+from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.reduction.metric import inverse_factor
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.settings import Settings
-from qpsvm.tolerances import NEARLY_DEPENDENT
 
 MAX_STEPS = 300
 _STEPS_PER_LOOK = 10
@@ -23,7 +23,7 @@ _FIRST_PENALTY, _PENALTY_RANGE, _PENALTY_LEEWAY = 10.0, (2.0, 300.0), 3.0
 _SETTLED = 0.02
 _MAX_FACES = 4
 # With fewer variables or violated rows than this, pivots are quicker.
-WORTHWHILE = 160
+WORTHWHILE = 180
 
 
 def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
@@ -38,7 +38,8 @@ def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, in
         steps += _STEPS_PER_LOOK
         before, binding = binding, equality | (splitting.scores != splitting.state)
         count = np.count_nonzero(binding)
-        if count > dual.rows.shape[1] or np.count_nonzero(binding != before) > _SETTLED * count:
+        changes = np.count_nonzero(binding != before)
+        if not 0 < count <= dual.rows.shape[1] or changes > _SETTLED * count:
             continue
         exact, faces = _solve_face(dual, binding), faces + 1
         if exact is None:
@@ -55,15 +56,16 @@ def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, in
 
 
 def _solve_face(dual: Dual, binding: Array) -> Floats | None:
-    """The multipliers that make the binding rows tight, or None if those are nearly dependent."""
-    rows, multipliers = dual.rows[binding], np.zeros(len(binding))
-    root = inverse_factor(rows @ rows.T) if len(rows) else None
-    if root is None or root.diagonal().max() * NEARLY_DEPENDENT > 1:
+    """The multipliers that make the binding rows tight, or None if those are dependent."""
+    rows, found = dual.rows[binding], np.zeros(len(binding))
+    try:
+        factor = Cholesky(rows @ rows.T)
+    except np.linalg.LinAlgError:
         return None
     for _ in range(2):  # The second pass wins back what inner products lose.
-        shortfalls = dual.targets[binding] - rows @ (multipliers[binding] @ rows)
-        multipliers[binding] += root @ shortfalls @ root
-    return multipliers
+        shortfalls = dual.targets[binding] - rows @ (found[binding] @ rows)
+        found[binding] += factor.backward(factor.forward(shortfalls))
+    return found
 
 
 class _Splitting:
@@ -73,8 +75,7 @@ class _Splitting:
     """
 
     def __init__(self, dual: Dual, scale: float) -> None:
-        with np.errstate(over="ignore"):  # A row too far away to represent never binds.
-            self.least = (dual.targets / scale).astype(np.float32)
+        self.least = (dual.targets / scale).astype(np.float32)
         self.most = np.where(dual.lower < 0, self.least, np.float32(np.inf))
         self.rows = dual.rows.astype(np.float32)
         self.normal = self.rows.T @ self.rows

@@ -19,11 +19,14 @@ def exact_whitener(P: Floats) -> Floats | None:
 
 def proximal_whitener(P: Floats, scaling: Scaling, weight: float) -> Floats:
     """W with a proximal term of `weight` in balanced units, or more if P is slightly indefinite."""
-    shift = weight * np.maximum(P.diagonal(), 1 / scaling.objective / scaling.units**2)
-    # This ends, because the matrix is diagonally dominant once the weight passes its order.
-    while (whitener := _with_pivots_over(P + np.diag(shift), shift / 2)) is None:
-        shift *= 4
-    return whitener
+    balanced = np.clip(1 / scaling.objective / scaling.units**2, 1e-280, 1e280)
+    unit = np.maximum(P.diagonal(), balanced)
+    while weight < 1:
+        whitener = _with_pivots_over(P + np.diag(weight * unit), weight * unit / 2)
+        if whitener is not None:
+            return whitener
+        weight *= 4
+    return np.diag(1 / np.sqrt(unit))  # Only overflow leads here.
 
 
 def inverse_factor(matrix: Array) -> Array | None:

@@ -10,6 +10,7 @@ serves as a cold solve, a warm solve, a proximal step and a step of iterative re
 import math
 from typing import NamedTuple
 
+from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import PAUSED, pivot, release
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
@@ -33,7 +34,7 @@ from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, VANISHED
 
 # The lines that follow the checker's in the table by row. SCALE brought the row to unit length.
 SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
-# And in the table by variable. OFFSET is Wr.
+# And in the table by variable. OFFSET is Wr until the step is taken.
 OFFSET, STEP, VARIABLE_LINES = range(4, 7)
 
 # What a call does: start a round, do so from an iterate that has been moved, continue a paused
@@ -107,7 +108,7 @@ def _aim(this: _Round, rows: Floats, state: State) -> None:
     for j in range(len(residual)):
         residual[j] = table[CURVATURE, j] + case.q[j] + table[REACTION, j]
     for j in range(len(residual)):
-        offset[j] = dot(this.whitener[j][: j + 1], residual)
+        offset[j] = dot(residual, this.whitener[j])
     blank = blank_row_size(case.rhs)
     for i in range(len(rows)):
         scale, equality = case.by_row[SCALE, i], i < case.n_equalities
@@ -162,8 +163,8 @@ def _move(this: _Round, state: State) -> None:
     case, x, multipliers = this.case, this.x, this.multipliers
     step, offset = case.by_variable[STEP], case.by_variable[OFFSET]
     fill(step, 0.0)
-    for j in range(len(x)):
-        add(step[: j + 1], -(offset[j] + state.point[j]), this.whitener[j])
+    add(offset, 1.0, state.point)
+    add_rows(step, -1.0, offset, this.whitener)
     for j in range(len(x)):
         moved = x[j] + step[j]
         x[j] = 0.0 if abs(moved) <= VANISHED * abs(step[j]) else moved

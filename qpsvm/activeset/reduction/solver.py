@@ -22,7 +22,16 @@ from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
 from qpsvm.activeset.state import start_from
 from qpsvm.arrays import Array, Floats
-from qpsvm.qp.certificate import CURVATURE, EXCESS, REACTION, RELATIVE_ERROR, VALUES, X, certify
+from qpsvm.qp.certificate import (
+    CURVATURE,
+    EXCESS,
+    REACTION,
+    RELATIVE_ERROR,
+    VALUES,
+    X,
+    certify,
+    quietly,
+)
 from qpsvm.qp.face import solve_face
 from qpsvm.qp.rays import Proof, beyond_rounding, prove_infeasible, prove_unbounded, recession
 from qpsvm.qp.scaling import equilibrate
@@ -48,6 +57,7 @@ _WORST = math.inf, math.inf
 class Solver:
     """The active-set solver for one dense stack, whose q and rhs may change between solves."""
 
+    @quietly
     def __init__(self, stack: Stack, whitener: Floats | None = None) -> None:
         """`whitener` is that of an earlier solver with the same P."""
         self.stack = stack
@@ -116,6 +126,7 @@ class Solver:
                 return outcome
             phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
 
+    @quietly
     def _prepare(self, settings: Settings) -> int | None:
         """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
         form, was_cold, self.is_cold = self.form, self.is_cold, False
@@ -156,6 +167,7 @@ class _Search:
         # A Farkas vector with a rounding-sized margin. It stands only if no iterate passes.
         self.doubt: Floats | None = None
 
+    @quietly
     def finish(self, outcome: int) -> Answer:
         """Carry on from a first round that ended with `outcome`."""
         solver, first_metric = self.solver, self.solver.form.whitener

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from qpsvm.arrays import Array, Floats
+from qpsvm.qp.certificate import quietly
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import TIGHT
 
@@ -17,10 +16,10 @@ class Start(NamedTuple):
     binding: Array
 
 
+@quietly
 def start_near(stack: Stack, x: Floats, multipliers: Floats) -> Start:
     """Expect the rows with a multiplier to bind or, if there are none, those that x makes tight."""
     binding = multipliers != 0
     if not binding.any():
-        with np.errstate(over="ignore", invalid="ignore"):
-            binding = abs(stack.matrix @ x - stack.rhs) < TIGHT * stack.norms * abs(x).max()
+        binding = abs(stack.matrix @ x - stack.rhs) < TIGHT * stack.norms * abs(x).max()
     return Start(x, multipliers, binding)

@@ -161,16 +161,16 @@ class Whitened:
     def _repack(self, kept: Array, capacity: int) -> None:
         """Move the rows in the mask `kept`, with the factor, into buffers for `capacity` rows."""
         n, count, old = self.stack.layout.n, self.count, self.state
-        self._rows = resized(self._rows[:count][kept], capacity)
-        self._point = resized(
-            np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity
-        )
-        self.by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
-        self._buffers = allocate(capacity, n)
-        new, size = self.state, old.counters[SIZE]
+        buffers, size = allocate(capacity, n), old.counters[SIZE]
+        new = view_state(*buffers)
         new.counters[SIZE] = size
         new.active[:size] = (np.cumsum(kept) - 1)[old.active[:size]]
         new.places[: np.count_nonzero(kept)] = old.places[:count][kept]
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
+        rows = resized(self._rows[:count][kept], capacity)
+        point = resized(np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity)
+        by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
+        # In one statement, so that Ctrl-C cannot leave buffers of two sizes.
+        self._rows, self._point, self.by_row, self._buffers = rows, point, by_row, buffers
