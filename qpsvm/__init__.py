@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError, QPSVMError
 
 if TYPE_CHECKING:
-    from qpsvm import estimator, plot
+    from qpsvm import estimator as estimator
+    from qpsvm import plot as plot
     from qpsvm.backends.protocol import Backend, RawSolution
     from qpsvm.backends.registry import available_backends, register_backend
     from qpsvm.comparison import compare

@@ -39,7 +39,7 @@ BACKEND_AIM = 1e-2
 BACKEND_FLOOR = 1e-13
 # Their own test for infeasibility, tight enough that a thin feasible set is not taken for none.
 BACKEND_INFEASIBLE = 1e-10
-# A bound this many times the scale of x away ruins their starting point, and waits for a second try.
+# A bound this many times the scale of x away ruins their starting point, and waits for a retry.
 FAR_BOUND = 1e7
 # solve_qp asks a backend for this share of the tolerance, because backends judge whole vectors and
 # the checker judges each entry.
@@ -60,7 +60,7 @@ HEADROOM = 0.1
 VANISHED = 1e-13
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
-# Proximal weights to try in turn, in balanced units. Large ones are slow and small ones lose digits.
+# Proximal weights to try in turn, in balanced units. Large ones are slow; small ones lose digits.
 PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12)
 COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
 # What a Farkas vector or a ray may leave of each sum that must vanish, relative to its terms.

@@ -112,7 +112,7 @@ class _FactoredFace:
 def rows_of_gram(gram: Floats) -> Floats:
     """Rows with these inner products, as narrow as the matrix's numerical rank."""
     with suppress(np.linalg.LinAlgError):  # NumPy's is the quicker, where it works.
-        rows = np.linalg.cholesky(gram)
+        rows: Floats = np.asarray(np.linalg.cholesky(gram), np.float64)
         if rows.diagonal().min() > NEARLY_DEPENDENT * rows.diagonal().max():
             return rows
     factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True)

@@ -85,7 +85,7 @@ def _best_partner(
 def _ranked(value: float, row: int) -> int:
     """An integer that sorts as `value` does, with `row` in its last bits.
 
-    A search for the largest integer compiles to vector instructions; one for a float's place does not.
+    A search for the largest integer compiles to vector instructions, unlike an argmax of floats.
     """
     bits = np.float64(value).view(np.int64)
     return int(((bits if bits >= 0 else bits ^ ((1 << 63) - 1)) & ~_ROW_BITS) | row)

@@ -46,8 +46,8 @@ VALUES, VALUE_TERMS = range(2)
 CURVATURE, CURVATURE_TERMS, REACTION, REACTION_TERMS = range(4)
 
 
-# For code that steers towards an answer. The checker fails whatever is not finite, so an overflow on
-# the way needs no warning.
+# For code that steers towards an answer. The checker fails whatever is not finite, so an overflow
+# on the way needs no warning.
 quietly = np.errstate(all="ignore")
 
 

@@ -85,7 +85,7 @@ def solve(
         At a limit, or when float64 can prove neither outcome.
     InputError
     """
-    unlimited = max_iter is time_limit is backend_options is None
+    unlimited = max_iter is None and time_limit is None and backend_options is None
     settings = _DEFAULT_SETTINGS
     if tol is not _TOL or not unlimited:
         settings = checked_settings(tol, 0.0, max_iter, time_limit, backend_options)
@@ -101,7 +101,8 @@ def solve(
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    plain = unlimited and C is kernel is sample_weight is warm_start is None and polish is True
+    hard = C is None and kernel is None and sample_weight is None
+    plain = hard and unlimited and warm_start is None and polish is True
     own = (
         type(backend) is str and backend in OWN_BACKENDS and (progress is None or progress is False)
     )

@@ -81,8 +81,8 @@ def sharpened_certificate(
 ) -> Certificate:
     """Judge again in extended precision, where the judge's own rounding hides the answer.
 
-    `rows` hold the support, and no other row scores below `others`. Storing w and α as float64 still
-    costs the model its last digits, which is all that the rounding then stands for.
+    `rows` hold the support, and no other row scores below `others`. Storing w and α as float64
+    still costs the model its last digits, which is all that the rounding then stands for.
     """
     finer = float(np.finfo(np.longdouble).eps) / EPS
     centred, weights = rows.astype(np.longdouble) - plane.centre, alpha.astype(np.longdouble)

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix, Signs
 from qpsvm.qp.problem import QP
+from qpsvm.svm.hyperplane import dense
 
 # Dense matrices up to this many entries are never a burden.
 _SMALL = 1 << 20
@@ -28,5 +29,5 @@ def standard_form(signed_rows: Matrix, signs: Signs | None, costs: Floats | None
         G = sparse.hstack([sparse.csc_array(part) for part in columns], format="csc")
     else:
         P = np.diag(curvature)
-        G = np.hstack([part.toarray() if sparse.issparse(part) else part for part in columns])
+        G = np.hstack([dense(part) for part in columns])
     return QP(P, q, -G, np.full(count, -1.0), lb=lb)

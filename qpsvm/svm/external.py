@@ -91,7 +91,7 @@ class ExternalSolver:
             return raw.status, multipliers, None
         length = float(np.linalg.norm(x[:width]))
         self.margin = min(margin / length, spread) if length else spread
-        return raw.status, multipliers, (x[:width] / margin, x[width] if form.lift else 0.0)
+        return raw.status, multipliers, (x[:width] / margin, float(x[width]) if form.lift else 0.0)
 
     def _polished(
         self, form: Form, working: WorkingSet, effort: Effort, settings: Settings
@@ -126,7 +126,7 @@ def _tidied(form: Form, working: WorkingSet, multipliers: Floats, tol: float) ->
 
     def feasible(share: float) -> tuple[Floats, Floats, float]:
         alpha = _snapped(multipliers, working.costs, share)
-        alpha = balanced(alpha, 1.0 * working.signs, working.costs) if form.lift else alpha
+        alpha = balanced(alpha, working.signs.astype(float), working.costs) if form.lift else alpha
         point = alpha @ form.rows
         return alpha, point, float(alpha.sum() - point @ point / 2)
 

@@ -91,9 +91,9 @@ class GramForm:
     ) -> None:
         self.signs, self.expand = working.signs, expand
         self.means = gram.mean(axis=1) if intercept else np.zeros(len(gram))
-        variance = max(gram.diagonal().mean() - self.means.mean(), 0.0)
+        variance = max(float(gram.diagonal().mean() - self.means.mean()), 0.0)
         self.lift = (math.sqrt(variance) / 2 or 1.0) if intercept else 0.0
-        _centre_and_sign(gram, self.means, self.means.mean() + self.lift**2, working.signs)
+        _centre_and_sign(gram, self.means, float(self.means.mean()) + self.lift**2, working.signs)
         self.matrix = gram
         self.geometry = Gram(gram, settings)
 
@@ -113,7 +113,7 @@ Form = DenseForm | SparseForm | GramForm
 
 
 def _sweeping_lift(variance: float, costs: Floats) -> float:
-    """Small beside the rows, so as not to slow coordinate descent, yet felt by small multipliers."""
+    """Small beside the rows, to keep coordinate descent quick, yet felt by small multipliers."""
     return math.sqrt(max(variance / 4, 10 / costs.sum())) or 1.0
 
 

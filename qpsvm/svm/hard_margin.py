@@ -94,4 +94,4 @@ def _union(a: Indices, b: Indices) -> Indices:
     """np.union1d, which hashes and takes several times as long."""
     both = np.concatenate([a, b])
     both.sort()
-    return both[np.append(True, both[1:] != both[:-1])]
+    return both.compress(np.append(True, both[1:] != both[:-1]))

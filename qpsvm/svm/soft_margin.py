@@ -90,7 +90,7 @@ class SoftMargin:
         urgency[(alpha > 0) & (alpha < costs)] = np.inf
         if (support := int(np.count_nonzero(alpha))) <= self.unpooled:
             urgency[alpha > 0] = np.inf
-            wanted += support // 2 + np.count_nonzero((alpha > 0) & (alpha == costs)) // 2
+            wanted += (support + int(np.count_nonzero((alpha > 0) & (alpha == costs)))) // 2
         chosen = costs > 0
         if wanted < 0.7 * len(rows):
             chosen &= urgency >= np.partition(urgency, -wanted)[-wanted]

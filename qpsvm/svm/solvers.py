@@ -99,7 +99,10 @@ def _by_blocks(
     form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     dual = GramDual(
-        form.geometry, working.costs, form.lift * working.signs, pivot_slack(settings.tol)
+        form.geometry,
+        working.costs,
+        form.lift * working.signs.astype(float),
+        pivot_slack(settings.tol),
     )
     rough = effort == Effort.ROUGH and not settings.limit_reached(0)
     result = (
@@ -138,7 +141,7 @@ def finished(
     """The trial for a solver's answer, with multipliers that are feasible and clear of noise."""
     multipliers = np.clip(multipliers, 0.0, working.costs)
     if form.lift:
-        multipliers = balanced(multipliers, 1.0 * working.signs, working.costs)
+        multipliers = balanced(multipliers, working.signs.astype(float), working.costs)
     snap_to_bounds(multipliers, working.costs)
     return Trial(status, multipliers, form.separator(multipliers, w, float(offset)))
 

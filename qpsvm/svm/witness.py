@@ -25,7 +25,7 @@ _ROWS_NAMED = 12
 def find_witness(
     space: Space, rows: Indices, weights: Floats, settings: Settings
 ) -> NotSeparableError | None:
-    """The verdict that some of `rows` prove, if any do. `weights` is a ray, or large multipliers."""
+    """The verdict that some of `rows` prove, if any do. `weights` is a ray, or is near one."""
     suspects = weights > NEGLIGIBLE_COEFFICIENT * weights.sum()
     if isinstance(space, KernelSpace):
         return _kernel_witness(space, rows, np.where(suspects, weights, 0.0))
@@ -39,7 +39,7 @@ def find_witness(
 
 
 def _verified(space: LinearSpace, rows: Indices, weights: Floats) -> NotSeparableError | None:
-    count, width = space.source.shape
+    width = space.source.shape[1]
     if not 0 < len(rows) <= width + 1 + space.intercept:
         return None
     X, at, signs = space.source.fetch(rows)
