@@ -105,8 +105,9 @@ class GramForm:
 
     def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
         """The data's separator for balanced multipliers. A `w` here has no meaning there."""
-        norm = math.sqrt(max(multipliers @ self.geometry.times(multipliers), 0.0))
-        return self.expand(multipliers, offset, (multipliers * self.signs) @ self.means, norm)
+        norm = math.sqrt(max(float(multipliers @ self.geometry.times(multipliers)), 0.0))
+        at_mean = float((multipliers * self.signs) @ self.means)
+        return self.expand(multipliers, offset, at_mean, norm)
 
 
 Form = DenseForm | SparseForm | GramForm
