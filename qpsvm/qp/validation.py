@@ -50,24 +50,26 @@ def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
     return matrix
 
 
-def as_hessian(value: Any) -> Matrix:
-    """P, exactly symmetric, and positive semidefinite up to rounding."""
+def as_hessian(value: Any, name: str = "P") -> Matrix:
+    """An exactly symmetric matrix that is positive semidefinite up to rounding."""
     shape: tuple[int, ...] = getattr(value, "shape", ())
     if len(shape) == 2 and not sparse.issparse(value):
-        what = f"factorising a dense {shape[0]:,} × {shape[1]:,} P"
-        require_memory(24 * shape[0] * shape[1], what, "pass P as a sparse matrix")
-    P = as_matrix("P", value, None)
+        what = f"factorising {name}, which is dense and {shape[0]:,} × {shape[1]:,},"
+        require_memory(24 * shape[0] * shape[1], what, "pass a sparse or smaller matrix")
+    P = as_matrix(name, value, None)
     if P.shape[0] == 0:
-        raise InputError("P is empty: the problem has no variables")
+        raise InputError(f"{name} is empty: the problem has no variables")
     diagonal = P.diagonal()
     if diagonal.min() < 0:
         i = diagonal.argmin()
-        raise InputError(f"P is not positive semidefinite: P[{i}, {i}] is {diagonal[i]:g}")
+        raise InputError(
+            f"{name} is not positive semidefinite: entry [{i}, {i}] is {diagonal[i]:g}"
+        )
     if _count(P != P.T):
-        P = _symmetrised(P, diagonal)
+        P = _symmetrised(name, P, diagonal)
     if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
         raise InputError(
-            "P is not positive semidefinite: scaled to a unit diagonal, it has a negative "
+            f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
             f"eigenvalue beyond {INDEFINITE:g} of the largest"
         )
     return P
@@ -102,16 +104,16 @@ def _describe(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value}, an infinity that is not allowed there"
 
 
-def _symmetrised(P: Matrix, diagonal: Floats) -> Matrix:
+def _symmetrised(name: str, P: Matrix, diagonal: Floats) -> Matrix:
     skew, root = sparse.coo_array(P - P.T), np.sqrt(diagonal)
     beyond = abs(skew.data) > ASYMMETRY * root[skew.row] * root[skew.col]
     if beyond.any():
         i, j = skew.row[beyond][0], skew.col[beyond][0]
         raise InputError(
-            f"P is not symmetric: P[{i}, {j}] is {P[i, j]:g} but P[{j}, {i}] is {P[j, i]:g}; "
-            "pass the whole matrix, not one triangle"
+            f"{name} is not symmetric: entry [{i}, {j}] is {P[i, j]:g} but [{j}, {i}] is "
+            f"{P[j, i]:g}; pass the whole matrix, not one triangle"
         )
-    return as_matrix("P", P / 2 + P.T / 2, None)
+    return as_matrix(name, P / 2 + P.T / 2, None)
 
 
 def _is_semidefinite(P: Matrix, diagonal: Floats) -> bool:
