@@ -62,9 +62,8 @@ def as_hessian(value: Any, name: str = "P") -> Matrix:
     diagonal = P.diagonal()
     if diagonal.min() < 0:
         i = diagonal.argmin()
-        raise InputError(
-            f"{name} is not positive semidefinite: entry [{i}, {i}] is {diagonal[i]:g}"
-        )
+        entry = f"entry [{i}, {i}] is {diagonal[i]:g}"
+        raise InputError(f"{name} is not positive semidefinite: {entry}")
     if _count(P != P.T):
         P = _symmetrised(name, P, diagonal)
     if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):

@@ -56,7 +56,7 @@ def test_refused(change, message):
     [
         ([[2, 1], [0, 2]], "not symmetric"),
         ([[2e-12, 0], [1e-12, 2e-12]], "not symmetric"),
-        ([[1e6, 0], [0, -1]], r"P\[1, 1\] is -1"),
+        ([[1e6, 0], [0, -1]], r"P is not .* \[1, 1\] is -1"),
         ([[0, 1e-9], [1e-9, 1]], "semidefinite"),
         ([[1, 1.0001], [1.0001, 1]], "semidefinite"),
         ([[1e12, 2e6], [2e6, 1]], "semidefinite"),
