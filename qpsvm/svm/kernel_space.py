@@ -72,7 +72,7 @@ class KernelSpace(NamedTuple):
         gram = evaluate(self.kernel, X[rows], anchors_of(self.kernel, X, rows))
         if is_known_semidefinite(self.kernel) and np.isfinite(gram.diagonal()).all():
             return gram
-        return np.asarray(as_hessian(gram))
+        return np.asarray(as_hessian(gram, "the kernel matrix"))
 
     def _with_pools(self, X: Matrix, gram: Floats, working: WorkingSet) -> Floats:
         whole = np.empty((len(working.signs),) * 2)

@@ -143,7 +143,7 @@ class Model:
 
     def distance(self, X: Any) -> Floats:
         """Each row's signed distance from the boundary, in feature space for a kernel model."""
-        return self._each_row(X, partial(np.multiply, self.margin), np.dtype(float))
+        return self._each_row(X, partial(_distances, self.margin), np.dtype(float))
 
     def project(self, X: Any) -> Floats:
         """The nearest point on the hyperplane to each row."""
@@ -222,6 +222,11 @@ class Model:
 
 def _labels(classes: Array, scores: Floats) -> Array:
     return classes.take(scores > 0)
+
+
+def _distances(margin: float, scores: Floats) -> Floats:
+    """Where w is 0 the margin is infinite, and a score of 0 is still on the boundary."""
+    return np.multiply(scores, margin, out=np.zeros_like(scores), where=scores != 0)
 
 
 def _of_chunk(separator: Separator, finish: Callable[[Floats], Array], chunk: Any) -> Array:

@@ -1,0 +1,168 @@
+"""Margins in a kernel's feature space."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
+
+import qpsvm
+from benchmarks.workloads import overlapping
+from tests.svm.checks import (
+    XOR,
+    assert_close,
+    assert_optimal,
+    every_backend,
+    every_external,
+    problem,
+    rings,
+    round_to_grid,
+)
+
+
+def gaussian(A, B):
+    return np.exp(-0.5 * cdist(A, B, "sqeuclidean"))
+
+
+def laplacian(A, B):
+    return np.exp(-cdist(A, B))
+
+
+KERNELS = {
+    "rbf": (qpsvm.RBF(0.5), gaussian),
+    "polynomial": (qpsvm.Polynomial(3, 0.5, 1.0), lambda A, B: (0.5 * A @ B.T + 1) ** 3),
+    "callable": (laplacian, laplacian),
+    "precomputed": ("precomputed", gaussian),
+}
+
+
+@every_backend
+def test_xor_under_a_quadratic_kernel(backend):
+    model = qpsvm.solve(2 * XOR[0] - 1, XOR[1], backend, kernel=qpsvm.Polynomial(2, 1.0, 1.0))
+    assert_allclose([*model.alpha, model.margin], [1 / 8] * 4 + [2**0.5])
+    assert_allclose(model.decision_function([[2, 3], [-5, 0.5]]), [6, -2.5])  # x₁x₂
+    assert_allclose(model.distance([[2, 3]]), 6 * 2**0.5)
+
+
+@every_backend
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(("C", "intercept"), [(None, True), (0.05, True), (1, False)])
+def test_the_answer_is_optimal(name, C, intercept, backend):
+    (X, y), (kernel, formula) = rings(), KERNELS[name]
+    gram = formula(X, X)
+    X = gram if name == "precomputed" else X
+    model = qpsvm.solve(X, y, backend, C=C, kernel=kernel, fit_intercept=intercept)
+    assert_optimal(model, X, y, C or np.inf, intercept, gram)
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "C"),
+    [("active_set", 2500, 1), ("active_set", 2500, 1e3), ("osqp", 400, 1), ("clarabel", 400, 1)],
+)
+def test_more_rows_than_the_first_working_set(backend, count, C):
+    X, y = overlapping(count, 3)
+    model = qpsvm.solve(X, y, backend, C=C, kernel=qpsvm.RBF(0.5))
+    assert_optimal(model, X, y, C, gram=gaussian(X, X), tol=1e-6)
+
+
+def test_thousands_of_rows_inside_the_margin():
+    X, y = overlapping(9000, 2)
+    model = qpsvm.solve(X, y, C=1e-4, kernel=qpsvm.Polynomial(1))
+    assert len(model.support) > 5000
+    assert_close(model.decision_function(X), qpsvm.solve(X, y, C=1e-4).decision_function(X), 1e-6)
+
+
+@every_external
+@pytest.mark.parametrize("C", [None, 1])
+def test_an_unpolished_answer_meets_its_tolerance(C, backend):
+    options = {"C": C, "kernel": qpsvm.RBF(0.5)}
+    model = qpsvm.solve(*rings(), backend, polish=False, tol=1e-6, **options)
+    assert model.info.polish_pivots == 0
+    assert model.objective == pytest.approx(qpsvm.solve(*rings(), **options).objective, rel=2e-6)
+
+
+def test_it_agrees_with_svc():
+    X, y = problem("overlap")
+    expected = SVC(C=3, gamma=0.5, tol=1e-8).fit(X, y).decision_function(X + 0.1)
+    model = qpsvm.solve(X, y, C=3, kernel=qpsvm.RBF(0.5))
+    assert_close(model.decision_function(X + 0.1), expected, 1e-5)
+
+
+@pytest.mark.parametrize("shape", ["tall", "wide", "text"])
+def test_a_linear_kernel_gives_the_linear_model(shape):
+    X, y = problem(shape)
+    model = qpsvm.solve(X, y, kernel=qpsvm.Polynomial(1))
+    assert_close(model.decision_function(X), qpsvm.solve(X, y).decision_function(X), 1e-7)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+def test_the_gaussian_keeps_its_digits_far_from_the_origin(hold):
+    X, y = rings()
+    X = round_to_grid(X)
+    near, far = (qpsvm.solve(hold(X + o), y, kernel=qpsvm.RBF(0.5)) for o in (0, 1e9))
+    assert_close(far.decision_function(X + 1e9), near.decision_function(X))
+
+
+def test_a_model_keeps_only_its_support_and_has_no_w():
+    X, y = rings()
+    model = qpsvm.solve(X, y, kernel=qpsvm.RBF(0.5))
+    assert_allclose(model.separator.anchors, X[model.support])
+    assert len(model.support) < len(y) / 2
+    for use in (lambda: model.w, lambda: model.project(X)):
+        with pytest.raises(AttributeError, match="kernel model"):
+            use()
+
+
+@every_backend
+@pytest.mark.parametrize("kernel", [qpsvm.RBF(0.5), qpsvm.Polynomial(2, 1.0, 1.0)], ids=repr)
+def test_a_row_with_both_labels_is_inseparable(kernel, backend):
+    X, y = rings()
+    X, y = np.vstack([X, X[3]]), np.append(y, -y[3])
+    with pytest.raises(qpsvm.NotSeparableError, match="with this kernel") as caught:
+        qpsvm.solve(X, y, backend, kernel=kernel)
+    assert caught.value.point is None
+    assert_allclose(kernel(X, X) @ (caught.value.weights * y), 0, atol=1e-10)
+
+
+def test_a_margin_that_inner_products_cannot_resolve_is_undecided():
+    # Distinct points always have a Gaussian margin, here of about 1e-20.
+    with pytest.raises(qpsvm.ConvergenceError, match="inner products"):
+        qpsvm.solve(np.linspace(0, 1, 20)[:, None], np.arange(20) % 2, kernel=qpsvm.RBF(1.0))
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (lambda A, B: np.tanh(A @ B.T), "kernel matrix is not positive semidefinite"),
+        (qpsvm.Polynomial(2, 1.0, -3.0), "kernel matrix is not positive semidefinite"),
+        (lambda A, B: gaussian(A + 0.1, B), "kernel matrix is not symmetric"),
+        (lambda A, B: np.nan * gaussian(A, B), "kernel.*NaN"),
+        (qpsvm.Polynomial(400), "kernel.*infinity"),
+        (lambda A, B: A @ B[0], "kernel returned shape"),
+    ],
+)
+def test_a_bad_kernel_is_refused_by_name(kernel, message, backend):
+    with pytest.raises(qpsvm.InputError, match=message):
+        qpsvm.solve(*rings(), backend, C=1, kernel=kernel)
+
+
+def test_a_kernel_matrix_rounded_to_float32_is_accepted():
+    X, y = rings()
+    rounded = qpsvm.solve(gaussian(X, X).astype(np.float32), y, C=1, kernel="precomputed")
+    assert rounded.objective == pytest.approx(qpsvm.solve(X, y, C=1, kernel=gaussian).objective)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "name"),
+    [
+        (qpsvm.RBF, [0], "gamma"),
+        (qpsvm.RBF, ["scale"], "gamma"),
+        (qpsvm.Polynomial, [1.5], "degree"),
+        (qpsvm.Polynomial, [2, 1, np.nan], "coef0"),
+    ],
+)
+def test_bad_parameters_are_named(kind, arguments, name):
+    with pytest.raises(qpsvm.InputError, match=name):
+        kind(*arguments)
