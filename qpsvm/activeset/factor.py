@@ -5,6 +5,7 @@ import math
 from qpsvm.activeset.state import Factor
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_sum, add, add_four, assign, dot, fill, rotate, widen
 from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
 
@@ -40,8 +41,7 @@ def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
     fill(coordinates, 0.0)
     squared = dot(row, row)
     for _ in range(_MAX_SWEEPS):
-        for i in range(size):
-            overlap[i] = dot(basis[i], remainder)
+        times(overlap[:size], basis, remainder)
         add(coordinates, 1.0, overlap)
         if size == len(row):
             return 0.0
@@ -74,20 +74,6 @@ def delete(factor: Factor, size: int, position: int) -> None:
         cosine, sine = kept / length, cleared / length
         rotate(triangle[i][i:last], triangle[i + 1][i:], cosine, sine)
         rotate(factor.basis[i], factor.basis[i + 1], cosine, sine)
-
-
-@subkernel
-def solve_triangle(triangle: Floats, vector: Floats) -> None:
-    """Replace `vector` by R⁻¹ vector."""
-    # Four rows at a time, because their products with the solved part do not wait on each other.
-    for stop in range(len(vector), 0, -4):
-        start, solved = max(stop - 4, 0), vector[stop:]
-        for i in range(start, stop):
-            vector[i] -= dot(solved, triangle[i][stop:])
-        for i in range(stop - 1, start - 1, -1):
-            value = vector[i] = vector[i] * (1.0 / triangle[i, i])
-            for above in range(start, i):
-                vector[above] -= value * triangle[above, i]
 
 
 @subkernel

@@ -2,11 +2,14 @@
 
 import math
 
-from qpsvm.activeset.factor import add_rows, append, delete, solve_transposed, solve_triangle
-from qpsvm.activeset.pricing import price, score_noise
+import numpy as np
+
+from qpsvm.activeset.factor import add_rows, append, delete, solve_transposed
+from qpsvm.activeset.pricing import price, score_noise, set_range, set_ranges
 from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.products import solve_triangle
 from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill
 from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, ROUNDING
 
@@ -29,6 +32,7 @@ def pivot(dual: Dual, state: State, budget: int) -> int:
     refresh_below = math.inf
     corrections, measured = 0, counters[PIVOTS]
     _measure_face(dual, state)
+    set_ranges(dual, state)
     while True:
         row = _next_waiting(dual, state)
         if row < 0:
@@ -51,6 +55,7 @@ def pivot(dual: Dual, state: State, budget: int) -> int:
         if not _admit(dual, state, row):
             _refine(dual, state, state.ray, 0.0)
             return INFEASIBLE
+        set_range(dual, state, row)
 
 
 @subkernel
@@ -92,7 +97,7 @@ def _step_on_face(dual: Dual, state: State) -> bool:
     if dual.intercept:
         state.point[-1] += length * shift
     if blocker >= 0:
-        release(state, blocker)
+        set_range(dual, state, release(state, blocker))
     return blocker < 0
 
 
@@ -118,31 +123,33 @@ def _advance(dual: Dual, state: State, limit: float) -> tuple[float, int]:
     """
     length, blocker, bound = limit, -1, 0.0
     for i in range(state.counters[SIZE]):
-        row, rate = state.active[i], state.direction[i]
-        ahead = dual.upper[row] if rate > 0 else dual.lower[row]
-        room = abs(ahead - state.multipliers[row])
-        if room < length * abs(rate):
-            length, blocker, bound = room / abs(rate), i, ahead
+        row, rate = np.uint64(state.active[i]), state.direction[i]
+        move, now = length * rate, state.multipliers[row]
+        if (move > dual.upper[row] - now) | (move < dual.lower[row] - now):
+            bound = dual.upper[row] if rate > 0 else dual.lower[row]
+            length, blocker = abs((bound - now) / rate), i
     if length < math.inf:
         for i in range(state.counters[SIZE]):
-            row = state.active[i]
+            row = np.uint64(state.active[i])
             moved = state.multipliers[row] + length * state.direction[i]
-            clipped = min(max(moved, dual.lower[row]), dual.upper[row])
-            state.multipliers[row] = bound if i == blocker else clipped
+            state.multipliers[row] = min(max(moved, dual.lower[row]), dual.upper[row])
+        if blocker >= 0:
+            state.multipliers[state.active[blocker]] = bound
     return length, blocker
 
 
 @subkernel
-def release(state: State, position: int) -> None:
-    """Take the active row at `position` out of the factor. Its multiplier stays as it is."""
-    size = state.counters[SIZE]
+def release(state: State, position: int) -> int:
+    """Take the active row at `position` out of the factor, and return it. Its multiplier stays."""
+    size, row = state.counters[SIZE], state.active[position]
     delete(state.factor, size, position)
-    state.places[state.active[position]] = RESTING
+    state.places[row] = RESTING
     for i in range(position, size - 1):
         state.active[i] = state.active[i + 1]
         state.shortfalls[i] = state.shortfalls[i + 1]
     state.counters[SIZE] -= 1
     state.counters[PIVOTS] += 1
+    return int(row)
 
 
 @subkernel
@@ -161,7 +168,7 @@ def _admit(dual: Dual, state: State, row: int) -> bool:
         length, blocker = _advance(dual, state, abs(distance))
         if blocker >= 0:
             state.multipliers[row] += math.copysign(length, distance)
-            release(state, blocker)
+            set_range(dual, state, release(state, blocker))
         elif length < math.inf:
             state.multipliers[row] = goal
             return True

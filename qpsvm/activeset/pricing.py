@@ -2,13 +2,20 @@
 
 import math
 
-from qpsvm.activeset.state import ACTIVE, Dual, State
+import numpy as np
+
+from qpsvm.activeset.state import ACTIVE, Dual, Prices, State, padded
+from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.simd import abs_dot, dot, fill
+from qpsvm.compiled.products import times
+from qpsvm.compiled.ranking import tag_excess, untag
+from qpsvm.compiled.simd import abs_dot, keep_larger
 from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
+# A shortlist has this many rows, and as many again for each column. It pays from twice its length.
+_SHORTLIST, _PER_COLUMN = 16, 2
 
 
 @subkernel
@@ -18,45 +25,76 @@ def score_noise(state: State) -> float:
 
 
 @subkernel
-def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
-    """The row to enter, or -1 at the optimum, and the `refresh_below` for the next call.
-
-    Rows are dealt into buckets, and the worst of each makes the shortlist. That needs no sorting.
-    Pass infinity when there is no shortlist yet.
-    """
-    count = len(dual.rows)
-    buckets = min(count, 8 + len(state.point))
-    noise = score_noise(state)
-    for refresh in range(0 if refresh_below < math.inf else 1, 2):
-        if refresh:
-            fill(state.violations[:buckets], -math.inf)
-        best, worst, bucket = -1, 0.0, 0
-        for position in range(count if refresh else buckets):
-            row = position if refresh else state.shortlist[position]
-            violation = _violation(dual, state, row)
-            if refresh:
-                if violation >= state.violations[bucket]:
-                    state.violations[bucket] = violation
-                    state.shortlist[bucket] = row
-                bucket = bucket + 1 if bucket + 1 < buckets else 0
-            if violation > worst and violation > _threshold(dual, state, row, noise):
-                best, worst = row, violation
-        if refresh:
-            return best, _STALE * worst if buckets < count else math.inf
-        if worst > refresh_below:
-            break
-    return best, refresh_below
+def set_ranges(dual: Dual, state: State) -> None:
+    """Prepare to price."""
+    for row in range(len(dual.rows)):
+        set_range(dual, state, row)
+    for row in range(len(dual.rows), padded(len(dual.rows))):
+        state.prices.floors[row], state.prices.ceilings[row] = -math.inf, math.inf
 
 
 @subkernel
-def _violation(dual: Dual, state: State, row: int) -> float:
-    """How fast the objective falls when this row's multiplier moves the way that it may."""
-    if state.places[row] == ACTIVE:
-        return -math.inf
-    shortfall: float = dual.targets[row] - dot(dual.rows[row], state.point)
-    rise = shortfall if state.multipliers[row] < dual.upper[row] else -math.inf
-    fall = -shortfall if state.multipliers[row] > dual.lower[row] else -math.inf
-    return max(rise, fall)
+def set_range(dual: Dual, state: State, row: int) -> None:
+    """Note the scores at which this row's multiplier has no reason to move."""
+    target, multiplier = dual.targets[row], state.multipliers[row]
+    resting = state.places[row] != ACTIVE
+    state.prices.floors[row] = target if resting & (multiplier < dual.upper[row]) else -math.inf
+    state.prices.ceilings[row] = target if resting & (multiplier > dual.lower[row]) else math.inf
+
+
+@subkernel
+def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
+    """The row to enter, or -1 at the optimum, and the `refresh_below` for the next call.
+
+    Pass infinity when there is no shortlist yet.
+    """
+    prices, count = state.prices, len(dual.rows)
+    listed = padded(_SHORTLIST + _PER_COLUMN * len(state.point))
+    noise = score_noise(state)
+    if refresh_below < math.inf:
+        worst, row = _worst_listed(dual.rows, state.point, prices, listed)
+        if worst > max(refresh_below, _threshold(dual, state, row, noise)):
+            return row, refresh_below
+    violations = prices.violations[: padded(count)]
+    times(violations[:count], dual.rows, state.point)
+    worst, row = untag(tag_excess(violations, prices.floors, prices.ceilings))
+    if not worst > _threshold(dual, state, row, noise):
+        return _worst_eligible(dual, state, noise) if worst > dual.slack else -1, math.inf
+    if count < 2 * listed:
+        return row, math.inf
+    _draw_shortlist(violations[:count], prices, listed)
+    return row, _STALE * worst
+
+
+@subkernel
+def _draw_shortlist(violations: Floats, prices: Prices, listed: int) -> None:
+    """Deal the rows into buckets, and list the worst of each. That needs no sorting."""
+    for start in range(listed, len(violations), listed):
+        keep_larger(violations[: min(listed, len(violations) - start)], violations[start:])
+    for i in range(listed):
+        prices.shortlist[i] = untag(violations[i])[1]
+
+
+@subkernel
+def _worst_listed(rows: Floats, point: Floats, prices: Prices, listed: int) -> tuple[float, int]:
+    floors, ceilings = prices.listed_ranges[:listed], prices.listed_ranges[listed:]
+    for i in range(listed):
+        row = np.uint64(prices.shortlist[i])
+        floors[i], ceilings[i] = prices.floors[row], prices.ceilings[row]
+    times(prices.violations[:listed], rows, point, prices.shortlist)
+    worst, position = untag(tag_excess(prices.violations[:listed], floors, ceilings))
+    return worst, prices.shortlist[position]
+
+
+@subkernel
+def _worst_eligible(dual: Dual, state: State, noise: float) -> int:
+    """The worst row among those past their own thresholds, or -1."""
+    best, worst = -1, 0.0
+    for row in range(len(dual.rows)):
+        violation = untag(state.prices.violations[row])[0]
+        if violation > worst and violation > _threshold(dual, state, row, noise):
+            best, worst = row, violation
+    return best
 
 
 @subkernel

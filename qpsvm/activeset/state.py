@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
@@ -46,6 +47,16 @@ class Factor(NamedTuple):
     spare: Floats
 
 
+class Prices(NamedTuple):
+    """What pricing works on. A row may enter if it scores under its floor or over its ceiling."""
+
+    floors: Floats
+    ceilings: Floats
+    violations: Floats
+    shortlist: Indices
+    listed_ranges: Floats
+
+
 class State(NamedTuple):
     """Views of the two buffers that hold a solve between calls."""
 
@@ -53,13 +64,12 @@ class State(NamedTuple):
     active: Indices
     places: Indices
     entries: Indices
-    shortlist: Indices
     multipliers: Floats
     point: Floats
     ray: Floats
     direction: Floats
     shortfalls: Floats
-    violations: Floats
+    prices: Prices
     factor: Factor
 
 
@@ -71,10 +81,16 @@ _COUNTERS = 5
 RESTING, ACTIVE, WAITING = range(3)
 
 
+@register_jitable
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return (count + 7) & -8
+
+
 def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
     """How many floats and integers a state for up to `capacity` rows takes."""
     rank = min(capacity, width)
-    floats = 3 * capacity + 1 + 3 * width + rank * (width + rank + 3)
+    floats = 6 * padded(capacity) + 3 * width + rank * (width + rank + 3)
     return floats, _COUNTERS + rank + 3 * capacity
 
 
@@ -92,7 +108,8 @@ def view_state(floats: Floats, integers: Indices) -> State:
     capacity, width = integers[CAPACITY], integers[WIDTH]
     rank = min(capacity, width)
     per_row = integers[_COUNTERS + rank :]
-    per_column = floats[3 * capacity + 1 :]
+    line = padded(capacity)
+    per_column = floats[6 * line :]
     per_rank = per_column[3 * width :]
     matrices = per_rank[3 * rank :]
     factor = Factor(
@@ -102,18 +119,24 @@ def view_state(floats: Floats, integers: Indices) -> State:
         per_column[width : 2 * width],
         per_rank[:rank],
     )
+    prices = Prices(
+        floats[2 * line : 3 * line],
+        floats[3 * line : 4 * line],
+        floats[4 * line : 5 * line],
+        per_row[2 * capacity : 3 * capacity],
+        floats[5 * line : 6 * line],
+    )
     return State(
         integers[:_COUNTERS],
         integers[_COUNTERS : _COUNTERS + rank],
         per_row[:capacity],
         per_row[capacity : 2 * capacity],
-        per_row[2 * capacity : 3 * capacity],
         floats[:capacity],
         per_column[2 * width : 3 * width],
-        floats[capacity : 2 * capacity],
+        floats[line : line + capacity],
         per_rank[rank : 2 * rank],
         per_rank[2 * rank : 3 * rank],
-        floats[2 * capacity : 3 * capacity + 1],
+        prices,
         factor,
     )
 

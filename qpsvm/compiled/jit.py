@@ -70,8 +70,7 @@ def _source_digest(module_name: str) -> str:
     here = Path(__file__)
     sources = (
         str(module.__file__),
-        here,
-        here.with_name("simd.py"),
+        *sorted(here.parent.glob("*.py")),
         here.parents[1] / "tolerances.py",
     )
     digest = sha256(b"".join(Path(source).read_bytes() for source in sources))

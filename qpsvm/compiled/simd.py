@@ -1,121 +1,52 @@
-"""Vector instructions for kernels.
+"""Vector instructions for kernels, an entry at a time.
 
-LLVM's own vectoriser needs long arrays, leaves a scalar tail, and may only reorder a sum if it may
-reorder everything. These primitives take eight lanes at a time with a masked tail, so they are fast
-on the short rows that dominate small problems, and they round the same way on every run.
+LLVM's own vectoriser needs long arrays, and may only reorder a sum if it may reorder everything.
+These primitives are fast on the short rows that dominate small problems, and they round the same
+way on every run.
 
-Arguments are contiguous 1-D arrays, and the first array sets the length. Inputs may be float32;
+Arguments are floats or contiguous 1-D arrays, and the first sets the length. Inputs may be float32;
 arithmetic is float64.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), _LANES)
-_INDEX = ir.IntType(64)
+_STRIDE = 8
 
 
-class _Lanes:
-    """Eight float64 values. Arithmetic on them emits instructions."""
+def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
+    """Emit a loop that applies `formula` to whole vectors, and then code for what is left."""
+    total, length = Sum(builder, _STRIDE), operands[0].nitems
 
-    def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
+    def step(span: Span) -> bool:
+        result = formula(
+            *(span.filled(x) if isinstance(x, ir.Value) else span.load(x.data) for x in operands)
+        )
+        if isinstance(result, Lanes):
+            total.add(result)
+            return True
+        for array, lanes in zip(operands, result, strict=False):
+            span.store(array.data, lanes)
+        return False
 
-    def _emit(self, operation: Any, other: "_Lanes") -> "_Lanes":
-        # "contract" allows fused multiply-adds and no other rewriting.
-        return _Lanes(self.builder, operation(self.value, other.value, flags=("contract",)))
-
-    def __add__(self, other: "_Lanes") -> "_Lanes":
-        return self._emit(self.builder.fadd, other)
-
-    def __sub__(self, other: "_Lanes") -> "_Lanes":
-        return self._emit(self.builder.fsub, other)
-
-    def __mul__(self, other: "_Lanes") -> "_Lanes":
-        return self._emit(self.builder.fmul, other)
-
-    def __abs__(self) -> "_Lanes":
-        return _Lanes(self.builder, _call(self.builder, "llvm.fabs.v8f64", _VECTOR, self.value))
-
-
-def _maximum(a: Any, b: Any) -> Any:
-    builder = a.builder
-    larger = builder.select(builder.fcmp_ordered(">", a.value, b.value), a.value, b.value)
-    return _Lanes(builder, larger)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(scalar.type, _LANES), None)
-    first = builder.insert_element(blank, scalar, _INDEX(0))
-    return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), _LANES)(None))
-
-
-def _load(builder: Any, data: Any, element: Any, start: Any, mask: Any) -> Any:
-    stored = ir.VectorType(element, _LANES)
-    address = builder.bitcast(builder.gep(data, [start]), stored.as_pointer())
-    name = f"llvm.masked.load.v8{element.intrinsic_name}.p0"
-    lanes = _call(builder, name, stored, address, ir.IntType(32)(1), mask, stored(None))
-    return lanes if stored == _VECTOR else builder.fpext(lanes, _VECTOR)
-
-
-def _store(builder: Any, data: Any, start: Any, mask: Any, lanes: Any) -> None:
-    address = builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
-    name = "llvm.masked.store.v8f64.p0"
-    _call(builder, name, ir.VoidType(), lanes, address, ir.IntType(32)(1), mask)
-
-
-def _sum_lanes(builder: Any, lanes: Any) -> Any:
-    for half in (4, 2, 1):
-        halves = (range(half), range(half, 2 * half))
-        picks = [ir.VectorType(ir.IntType(32), half)(list(indices)) for indices in halves]
-        lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, pick) for pick in picks))
-    return builder.extract_element(lanes, _INDEX(0))
-
-
-def _sweep(formula: Any, context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Emit a loop that applies `formula` to whole vectors, then once to the masked remainder."""
-    arrays = {
-        position: context.make_array(kind)(context, builder, values[position])
-        for position, kind in enumerate(signature.args)
-        if isinstance(kind, types.Array)
-    }
-    total = cgutils.alloca_once_value(builder, _VECTOR(None))
-
-    def operand(position: int, start: Any, mask: Any) -> _Lanes:
-        if position not in arrays:
-            return _Lanes(builder, _broadcast(builder, values[position]))
-        element = context.get_data_type(signature.args[position].dtype)
-        return _Lanes(builder, _load(builder, arrays[position].data, element, start, mask))
-
-    def step(start: Any, mask: Any) -> None:
-        result = formula(*(operand(position, start, mask) for position in range(len(values))))
-        if isinstance(result, _Lanes):
-            builder.store((_Lanes(builder, builder.load(total)) + result).value, total)
-            return
-        for array, lanes in zip(arrays.values(), result, strict=False):
-            _store(builder, array.data, start, mask, lanes.value)
-
-    length = next(iter(arrays.values())).nitems
-    whole = builder.and_(length, _INDEX(-_LANES))
-    with cgutils.for_range_slice(builder, _INDEX(0), whole, _INDEX(_LANES)) as (start, _):
-        step(start, ir.VectorType(ir.IntType(1), _LANES)([1] * _LANES))
-    remainder = _broadcast(builder, builder.sub(length, whole))
-    positions = ir.VectorType(_INDEX, _LANES)(list(range(_LANES)))
-    step(whole, builder.icmp_signed("<", positions, remainder))
-    return _sum_lanes(builder, builder.load(total))
+    whole = builder.and_(length, INDEX(-_STRIDE))
+    with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(_STRIDE)) as (start, _):
+        sums = step(Span(builder, start, _STRIDE))
+    if sums or native == _STRIDE:
+        step(Span(builder, whole, _STRIDE).until(length))
+    else:
+        for count in (4, 2, 1):
+            with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(length, INDEX(count)))):
+                step(Span(builder, builder.and_(length, INDEX(-2 * count)), count))
+    return total.lanes.folded(Lanes.__add__)
 
 
 def _vectorised(formula: Function) -> Function:
@@ -124,20 +55,7 @@ def _vectorised(formula: Function) -> Function:
     A formula that returns one value is summed, and must give 0 where the arrays hold 0. One that
     returns a tuple overwrites its leading arrays, which must be float64.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unpacked = signature.replace(args=signature.args[0].types)
-        return _sweep(formula, context, builder, unpacked, cgutils.unpack_tuple(builder, values[0]))
-
-    def infer(typing_context: Any, *operands: Any) -> Any:
-        arrays = [kind for kind in operands if isinstance(kind, types.Array)]
-        contiguous = all(kind.ndim == 1 and kind.layout == "C" for kind in arrays)
-        if not contiguous or any(kind != types.float64 for kind in operands if kind not in arrays):
-            return None
-        return types.float64(types.StarArgTuple.from_types(operands)), generate
-
-    infer.__name__ = formula.__name__
-    return cast(Function, intrinsic(infer))
+    return cast(Function, primitive(formula.__name__, partial(_sweep, formula)))
 
 
 @_vectorised
@@ -203,7 +121,13 @@ def add_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
 @_vectorised
 def widen(out: Any, x: Any, centre: Any) -> Any:
     """out = max(out, |x − centre|), where `centre` is an array or a number."""
-    return (_maximum(out, abs(x - centre)),)
+    return (out.maximum(abs(x - centre)),)
+
+
+@_vectorised
+def keep_larger(out: Any, x: Any) -> Any:
+    """out = max(out, x)."""
+    return (out.maximum(x),)
 
 
 @_vectorised

@@ -1,0 +1,163 @@
+"""Emitting vector instructions as LLVM IR, for the primitives in simd.py and products.py."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+INDEX = ir.IntType(64)
+_LANE_INDEX = ir.IntType(32)
+
+
+def vector_of(count: int) -> Any:
+    """The type of `count` float64 lanes."""
+    return ir.VectorType(ir.DoubleType(), count)
+
+
+def native_lanes(context: Any) -> int:
+    """How many float64 lanes to work on. Only with eight are masked stores quick."""
+    return 8 if "+avx512f" in context.codegen().magic_tuple()[2] else 4
+
+
+class Lanes:
+    """Some float64 values. Arithmetic on them emits instructions."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value, self.count = builder, value, value.type.count
+
+    def _emit(self, operation: Any, other: "Lanes") -> "Lanes":
+        # "contract" allows fused multiply-adds and no other rewriting.
+        return Lanes(self.builder, operation(self.value, other.value, flags=("contract",)))
+
+    def __add__(self, other: "Lanes") -> "Lanes":
+        return self._emit(self.builder.fadd, other)
+
+    def __sub__(self, other: "Lanes") -> "Lanes":
+        return self._emit(self.builder.fsub, other)
+
+    def __mul__(self, other: "Lanes") -> "Lanes":
+        return self._emit(self.builder.fmul, other)
+
+    def __truediv__(self, other: "Lanes") -> "Lanes":
+        return self._emit(self.builder.fdiv, other)
+
+    def __abs__(self) -> "Lanes":
+        name = f"llvm.fabs.v{self.count}f64"
+        return Lanes(self.builder, _call(self.builder, name, self.value.type, self.value))
+
+    def maximum(self, other: "Lanes") -> "Lanes":
+        """The larger in each lane."""
+        larger = self.builder.fcmp_ordered(">", self.value, other.value)
+        return Lanes(self.builder, self.builder.select(larger, self.value, other.value))
+
+    def pick(self, indices: Any, other: "Lanes | None" = None) -> "Lanes":
+        """Chosen lanes of this, followed by `other`."""
+        indices = list(indices)
+        order = ir.VectorType(_LANE_INDEX, len(indices))(indices)
+        second = (other or self).value
+        return Lanes(self.builder, self.builder.shuffle_vector(self.value, second, order))
+
+    def folded(self, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> Any:
+        """The IR number that is left after combining halves again and again."""
+        if self.count == 1:
+            return self.builder.extract_element(self.value, INDEX(0))
+        half = self.count // 2
+        return combine(self.pick(range(half)), self.pick(range(half, self.count))).folded(combine)
+
+
+class Sum:
+    """A running total that survives loops and branches."""
+
+    def __init__(self, builder: Any, count: int) -> None:
+        self.builder = builder
+        self.slot = cgutils.alloca_once_value(builder, vector_of(count)(None))
+
+    def add(self, term: Lanes) -> None:
+        """Add `term` to it."""
+        self.builder.store((self.lanes + term).value, self.slot)
+
+    @property
+    def lanes(self) -> Lanes:
+        """Its value here."""
+        return Lanes(self.builder, self.builder.load(self.slot))
+
+
+class Span(NamedTuple):
+    """`count` neighbouring entries from `start`, less any that `mask` leaves out."""
+
+    builder: Any
+    start: Any
+    count: int
+    mask: Any = None
+
+    def until(self, stop: Any) -> "Span":
+        """The part before `stop`."""
+        room = broadcast(self.builder, self.builder.sub(stop, self.start), self.count)
+        positions = ir.VectorType(INDEX, self.count)(list(range(self.count)))
+        return self._replace(mask=self.builder.icmp_signed("<", positions, room))
+
+    def load(self, data: Any) -> Lanes:
+        """These entries of float64 or float32 data. Those left out are 0."""
+        builder, element = self.builder, data.type.pointee
+        stored = ir.VectorType(element, self.count)
+        address = builder.bitcast(builder.gep(data, [self.start]), stored.as_pointer())
+        if self.mask is None:
+            value = builder.load(address, align=1)
+        else:
+            name = f"llvm.masked.load.v{self.count}{element.intrinsic_name}.p0"
+            value = _call(builder, name, stored, address, _LANE_INDEX(1), self.mask, stored(None))
+        wide = vector_of(self.count)
+        return Lanes(builder, value if stored == wide else builder.fpext(value, wide))
+
+    def store(self, data: Any, lanes: Lanes) -> None:
+        """Overwrite these entries of float64 data."""
+        builder, value = self.builder, lanes.value
+        address = builder.bitcast(builder.gep(data, [self.start]), value.type.as_pointer())
+        if self.mask is None:
+            builder.store(value, address, align=1)
+        else:
+            name = f"llvm.masked.store.v{self.count}f64.p0"
+            _call(builder, name, ir.VoidType(), value, address, _LANE_INDEX(1), self.mask)
+
+    def filled(self, scalar: Any) -> Lanes:
+        """A number in every lane."""
+        return Lanes(self.builder, broadcast(self.builder, scalar, self.count))
+
+
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    """An IR vector of `count` copies."""
+    first = builder.insert_element(ir.VectorType(scalar.type, count)(None), scalar, INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_LANE_INDEX, count)(None))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def primitive(name: str, emit: Callable[..., Any]) -> Any:
+    """A function for kernels, whose code is `emit(builder, native lanes, *arguments)`.
+
+    It takes C-ordered arrays and numbers, and returns the float64 that `emit` does, or 0.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(signature.args[0].types, cgutils.unpack_tuple(builder, values[0]), strict=True)
+        arguments = [
+            context.make_array(kind)(context, builder, value)
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in pairs
+        ]
+        return emit(builder, native_lanes(context), *arguments) or ir.DoubleType()(0)
+
+    def infer(typing_context: Any, *operands: Any) -> Any:
+        if any(getattr(kind, "layout", "C") != "C" for kind in operands):
+            return None
+        return types.float64(types.StarArgTuple.from_types(operands)), generate
+
+    infer.__name__ = name
+    return intrinsic(infer)
