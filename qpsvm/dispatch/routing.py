@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import Start, start_near
 from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
 from qpsvm.arrays import Matrix
+from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import consult
@@ -19,11 +21,12 @@ from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.solution import Answer, Info
+from qpsvm.qp.solution import Answer, Info, Solution
 from qpsvm.qp.stack import Stack, stacked_rows
 from qpsvm.qp.status import Status
 
 OWN = "active_set"
+_OPTIMAL = Status.optimal  # An enum is slow to look up.
 # With more variables and a lower share of non-zeros than these, sparse factors are quicker.
 _SMALL, _SPARSE = 500, 0.05
 # Up to this many variables, dense factors are worth trying when the sparse ones have failed.
@@ -40,6 +43,11 @@ class Route(NamedTuple):
     polish_successes: bool
     polish_failures: bool
 
+    @property
+    def is_own(self) -> bool:
+        """Whether the active-set solver goes first."""
+        return self.backends[0] == OWN
+
 
 class Result(NamedTuple):
     """An answer, who gave it, and a start for whoever comes next."""
@@ -47,6 +55,14 @@ class Result(NamedTuple):
     answer: Answer
     info: Info
     start: Start | None = None
+
+
+def check_backend(backend: str | Backend, settings: Settings) -> None:
+    """Refuse an unknown backend, and options for one that has none."""
+    if not (isinstance(backend, str) and backend in ("auto", OWN)):
+        resolve_backend(backend)
+    elif settings.options:
+        check_options(backend, settings.options, ())
 
 
 def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
@@ -70,8 +86,35 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
     return Route(backends, dense, polish and quick, polish and possible)
 
 
-@quietly
 def follow(
+    route: Route,
+    stack: Stack,
+    solver: Solver | None,
+    settings: Settings,
+    start: Start | None,
+    began: float,
+) -> Solution:
+    """Solve by the route. `solver` stands for its first backend, if that is the active-set one."""
+    first = None
+    if solver is not None:
+        if start is not None:
+            solver.start_at(start)
+        answer = solver.solve(settings)
+        if answer.status is _OPTIMAL:
+            return Solution(answer, stack.layout, _own_info(answer, began))
+        first = Result(answer, Info(*_own_info(answer, began)))
+    answer, info, _ = _try_in_turn(route, stack, settings, start, first)
+    return Solution(answer, stack.layout, info)
+
+
+def out_of_time(stack: Stack, began: float) -> Solution:
+    """The outcome when the deadline comes before P is factored."""
+    answer = Answer(Status.time_limit)
+    return Solution(answer, stack.layout, _own_info(answer, began))
+
+
+@quietly
+def _try_in_turn(
     route: Route, stack: Stack, settings: Settings, start: Start | None, first: Result | None
 ) -> Result:
     """Try each backend until one decides or meets a limit. `first` is the first one's result."""
@@ -90,7 +133,7 @@ def follow(
     return best
 
 
-def own_info(answer: Answer, began: float) -> tuple[str, str, int, int, float, float]:
+def _own_info(answer: Answer, began: float) -> tuple[str, str, int, int, float, float]:
     """The fields of `Info` for the active-set solver's answer."""
     return OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0
 
@@ -101,7 +144,7 @@ def _attempt(
     if backend == OWN:
         began = perf_counter()
         answer = _pivot(stack, settings, start)
-        return Result(answer, Info(*own_info(answer, began)))
+        return Result(answer, Info(*_own_info(answer, began)))
     # Where dense factors are slow, a second try is cheaper than polishing a failure.
     thrifty = route._replace(polish_failures=route.polish_successes)
     first = _external(backend, thrifty, stack, settings, start, balanced=True)
@@ -146,7 +189,11 @@ def _external(
 
 
 def _pivot(stack: Stack, settings: Settings, start: Start | None) -> Answer:
-    solver = Solver(Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack)
+    stack = Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack
+    try:
+        solver = Solver(stack, first_metric(stack, settings.deadline))
+    except TimeoutError:
+        return Answer(Status.time_limit)
     if start is not None:
         solver.start_at(start)
     return solver.solve(settings)

@@ -1,18 +1,23 @@
 """Solving one QP."""
 
 from collections.abc import Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from qpsvm.activeset.reduction.metric import first_metric
+from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
-from qpsvm.dispatch.routing import OWN
-from qpsvm.dispatch.workspace import Workspace
-from qpsvm.qp.problem import QP
+from qpsvm.dispatch.routing import OWN, check_backend, choose_route, follow, out_of_time
+from qpsvm.dispatch.warm_start import as_start
+from qpsvm.qp.problem import trusted_qp, validated
 from qpsvm.qp.settings import checked_settings
 from qpsvm.qp.solution import Solution
+from qpsvm.qp.stack import Stack
+from qpsvm.qp.validation import check_semidefinite
 
 
 def solve_qp(
@@ -59,16 +64,27 @@ def solve_qp(
     Solution
         Every outcome is a status. Only invalid input raises, with `InputError`.
     """
-    clock = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    began = perf_counter()
+    settings = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    check_backend(backend, settings)
     _refuse_early(P, (G, A), (lb, ub), backend)
-    qp = QP(P, q, G, h, A, b, lb, ub)
-    limits: dict[str, Any] = {"max_iter": max_iter, "backend_options": backend_options}
-    workspace = Workspace(qp, backend, tol=tol, atol=atol, polish=polish, **limits)
-    return workspace.solve(warm_start, time_limit=clock.seconds_left)
+    arrays = {"P": P, "q": q, "G": G, "h": h, "A": A, "b": b, "lb": lb, "ub": ub}
+    qp = trusted_qp(**validated(arrays, {}))
+    route = choose_route(qp, backend, polish)
+    stack = Stack.of(qp, route.dense)
+    start, solver = as_start(stack, warm_start), None
+    if not route.is_own:
+        check_semidefinite(qp.P)
+    else:
+        try:
+            solver = Solver(stack, first_metric(stack, settings.deadline, check_P=True))
+        except TimeoutError:
+            return out_of_time(stack, began)
+    return follow(route, stack, solver, settings, start, began)
 
 
 def _refuse_early(P: Any, matrices: tuple[Any, ...], bounds: tuple[Any, ...], backend: Any) -> None:
-    """Refuse a dense solve that cannot fit before checking P, which can take seconds."""
+    """Refuse a dense solve that cannot fit before reading it, which can take seconds."""
     given = [matrix for matrix in (P, *matrices) if len(getattr(matrix, "shape", ())) == 2]
     dense = backend == "auto" and all(isinstance(matrix, np.ndarray) for matrix in given)
     if given and given[0] is P and (dense or backend == OWN):

@@ -8,26 +8,35 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
+from qpsvm.activeset.reduction.start import Start
+from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
-from qpsvm.backends.registry import resolve_backend
-from qpsvm.compiled.jit import kernel
-from qpsvm.dispatch.routing import OWN, Result, Route, choose_route, follow, own_info
+from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow, out_of_time
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
-from qpsvm.qp.problem import QP
+from qpsvm.qp.problem import QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.qp.solution import Info, Solution
+from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
-from qpsvm.qp.validation import as_matrix, as_vector, check_bounds
+from qpsvm.qp.validation import (
+    as_matrix,
+    as_vector,
+    check_bounds,
+    check_semidefinite,
+    first_refused,
+)
 
 # Looked up once, since a warm step is measured in microseconds.
-_ARRAY, _FLOAT, _OPTIMAL = np.ndarray, np.dtype(np.float64), Status.optimal
-_ALWAYS_THERE = frozenset("qhb")
+_ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
+# The vectors that can be copied straight in, each with the one infinity that it may hold, or 0.
+_UNPAIRED = {"q": 0.0, "h": math.inf, "b": 0.0}
 
 
 class Workspace:
@@ -44,9 +53,10 @@ class Workspace:
     """
 
     _route: Route
+    _is_own: bool
     _stack: Stack
     _vectors: dict[str, Floats]
-    _solver: Solver | None
+    _solver: Solver | None = None
 
     def __init__(
         self,
@@ -72,9 +82,8 @@ class Workspace:
         }
         self._backend, self._polish, self._lock = backend, polish, Lock()
         self._settings = self._checked({})
-        self._load(qp)
-        as_start(self._stack, warm_start)
-        self._warm_start = warm_start
+        self._load(qp, new_P=False)
+        self._start = as_start(self._stack, warm_start)
 
     @property
     def qp(self) -> QP:
@@ -88,10 +97,11 @@ class Workspace:
         """
         with self._lock:
             vectors = self._vectors
-            # Validation takes longer than a small solve, so plain finite vectors pass it by.
+            # Validation takes longer than a small solve, so plain vectors pass it by.
             for name, value in arrays.items():
-                plain = type(value) is _ARRAY and value.dtype is _FLOAT and value.ndim == 1
-                if not (plain and name in _ALWAYS_THERE and _fits(value, vectors[name])):
+                plain = type(value) is _ARRAY and value.dtype is _FLOAT and name in _UNPAIRED
+                fits = plain and value.shape == vectors[name].shape
+                if not fits or first_refused(value, _UNPAIRED[name]) >= 0:
                     self._validate_and_update(arrays)
                     return
             for name in arrays:
@@ -102,8 +112,16 @@ class Workspace:
         with self._lock:
             stack = self._stack
             G = as_matrix("G", G, stack.layout.n)
-            stack.append(G, as_vector("h", h, G.shape[0]))
-            self._vectors = stack.vectors()
+            h = as_vector("h", h, G.shape[0])
+            if self._is_own:
+                if (count := len(stack.rhs) + len(h)) > stack.capacity:
+                    require_room(stack.layout.n, 2 * count)
+                stack.append(G, h)
+                self._vectors["h"] = stack.rhs[stack.layout.G :]
+            else:  # New rows may make another route the better one.
+                self._load(_with_rows(self.qp, G, h), new_P=False)
+            if self._start is not None:
+                self._start = self._start.padded(len(self._stack.rhs))
 
     def remove_rows(self, indices: Any) -> None:
         """Delete rows of G and h, and renumber the rest as `numpy.delete` does."""
@@ -111,11 +129,12 @@ class Workspace:
             kept = np.ones(len(self._stack.rhs), bool)
             kept[self._stack.layout.G :] = _remaining(indices, len(self._vectors["h"]))
             stack = self._stack.select(kept)
-            solver, self._solver = self._solver, None  # In case Ctrl-C arrives half way.
+            solver, start = self._solver, self._start
+            self._solver = self._start = None  # In case Ctrl-C arrives half way.
             self._stack, self._vectors = stack, stack.vectors()
             if solver is not None:
                 solver.keep_rows(stack, kept)
-            self._solver = solver
+            self._solver, self._start = solver, start and start.select(kept)
 
     def solve(self, warm_start: Any = None, **options: Any) -> Solution:
         """Solve the problem as it stands.
@@ -131,21 +150,16 @@ class Workspace:
             began, settings, stack = perf_counter(), self._settings, self._stack
             if options or settings.deadline < math.inf:
                 settings = self._checked(options)
-            warm_start = self._warm_start if warm_start is None else warm_start
-            start = None if warm_start is None else as_start(stack, warm_start)
-            first = self._warm_start = None
-            if self._route.backends[0] == OWN:
-                solver = self._solver = self._solver or Solver(stack)
-                if start is not None:
-                    solver.start_at(start)
-                answer = solver.solve(settings)
-                if answer.status is _OPTIMAL:
-                    return Solution(answer, stack.layout, own_info(answer, began))
-                first = Result(answer, Info(*own_info(answer, began)))
-            answer, info, _ = follow(self._route, stack, settings, start, first)
-            solution = Solution(answer, stack.layout, info)
-            if first is None and answer.status is not Status.unbounded and answer.excess < math.inf:
-                self._warm_start = solution
+            start = self._start if warm_start is None else as_start(stack, warm_start)
+            if self._solver is None and self._is_own:
+                try:
+                    self._solver = Solver(stack, first_metric(stack, settings.deadline))
+                except TimeoutError:
+                    return out_of_time(stack, began)
+            if start is not None:  # Bounds may have become infinite since.
+                start = start._replace(multipliers=stack.admissible(start.multipliers))
+            solution = follow(self._route, stack, self._solver, settings, start, began)
+            self._start = None if self._is_own else _start_from(stack, solution)
             return solution
 
     def _checked(self, changes: Mapping[str, Any]) -> Settings:
@@ -153,24 +167,28 @@ class Workspace:
         check_options("solve", changes, self._options)
         options = {**self._options, **changes}
         settings = checked_settings(*options.values())
-        if isinstance(self._backend, str) and self._backend in ("auto", OWN):
-            check_options(self._backend, settings.options, ())
-        else:
-            resolve_backend(self._backend)
+        check_backend(self._backend, settings)
         return settings
 
-    def _load(self, qp: QP) -> None:
-        route = choose_route(qp, self._backend, self._polish)
+    def _load(self, qp: QP, new_P: bool) -> None:
+        """Take on new matrices. Nothing changes until every check has passed."""
+        route, earlier, solver = choose_route(qp, self._backend, self._polish), self._solver, None
         stack = Stack.of(qp, route.dense)
-        self._solver = None
+        if route.is_own and earlier is not None:
+            metric = first_metric(stack, math.inf, check_P=True) if new_P else earlier.metric
+            solver = Solver(stack, metric)
+            solver.take_over(earlier)
+        elif new_P:
+            check_semidefinite(qp.P)
+        self._solver, self._is_own = solver, route.is_own
         self._route, self._stack, self._vectors = route, stack, stack.vectors()
 
     def _validate_and_update(self, arrays: dict[str, Any]) -> None:
-        vectors, solver = self._vectors, self._solver
+        vectors, before = self._vectors, self._stack
         if any(name not in vectors or value is None for name, value in arrays.items()):
-            self._load(self.qp.replace(**arrays))
-            if solver is not None and self._route.backends[0] == OWN:
-                self._solver = solver.successor(self._stack, same_P="P" not in arrays)
+            self._load(trusted_qp(**validated(arrays, vars(self.qp))), new_P="P" in arrays)
+            if self._start is not None and before.shape != self._stack.shape:
+                self._start = as_start(self._stack, self._start.x)
             return
         new = {name: as_vector(name, value, len(vectors[name])) for name, value in arrays.items()}
         lb = new.get("lb", -vectors["lb"] if "lb" in vectors else None)
@@ -185,13 +203,17 @@ class Workspace:
         return f"Workspace({self.qp!r}, backend={self._backend!r})"
 
 
-@kernel
-def _fits(new: Floats, old: Floats) -> bool:
-    """Whether `new` is finite and as long as `old`."""
-    for value in new:
-        if not math.isfinite(value):
-            return False
-    return len(new) == len(old)
+def _start_from(stack: Stack, solution: Solution) -> Start | None:
+    """Where another backend's next solve begins."""
+    usable = solution.status is not Status.unbounded and math.isfinite(solution.objective)
+    return as_start(stack, solution) if usable else None
+
+
+def _with_rows(qp: QP, G: Matrix, h: Floats) -> QP:
+    if qp.G is None or qp.h is None:
+        return qp.replace(G=G, h=h)
+    more = sparse.vstack([sparse.csr_array(qp.G), sparse.csr_array(G)])
+    return qp.replace(G=more if sparse.issparse(qp.G) else more.toarray(), h=np.append(qp.h, h))
 
 
 def _remaining(indices: Any, count: int) -> Array:

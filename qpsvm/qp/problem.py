@@ -6,7 +6,7 @@ from typing import Any
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
-from qpsvm.qp.validation import as_hessian, as_matrix, as_vector, check_bounds
+from qpsvm.qp.validation import as_matrix, as_symmetric, as_vector, check_bounds, check_semidefinite
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,13 +38,15 @@ class QP:
     ub: Floats | None = None
 
     def __post_init__(self) -> None:
-        vars(self).update(_validated(vars(self), {}))
+        vars(self).update(validated(vars(self), {}))
+        check_semidefinite(self.P)
 
     def replace(self, **changes: Any) -> "QP":
         """A QP with some arrays replaced. Only those are validated again."""
-        for name in changes.keys() - vars(self).keys():
-            raise InputError(f"a QP has no array {name!r}; it has {', '.join(vars(self))}")
-        return trusted_qp(**_validated(changes, vars(self)))
+        qp = trusted_qp(**validated(changes, vars(self)))
+        if "P" in changes:
+            check_semidefinite(qp.P)
+        return qp
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -63,11 +65,13 @@ def trusted_qp(**arrays: Any) -> QP:
     return qp
 
 
-def _validated(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
-    """The eight arrays, from `new` ones and `old` ones that are known to be valid."""
+def validated(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """The eight arrays, from `new` ones and `old` valid ones. A new P may still be indefinite."""
+    for name in new.keys() - old.keys() if old else ():
+        raise InputError(f"a QP has no array {name!r}; it has {', '.join(old)}")
     arrays = {**old, **new}
     if "P" in new:
-        arrays["P"] = as_hessian(new["P"])
+        arrays["P"] = as_symmetric(new["P"])
     n = arrays["P"].shape[0]
     if old and n != len(old["q"]):
         raise InputError(f"P must keep its shape {old['P'].shape}, not {arrays['P'].shape}")

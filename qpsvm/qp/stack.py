@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum, assign
 from qpsvm.qp.problem import QP, trusted_qp
 
 
@@ -49,7 +51,7 @@ class Stack:
     def of(cls, qp: QP, dense: bool) -> "Stack":
         """Stack a copy of `qp`."""
         n, convert = len(qp.q), _as_dense if dense else sparse.csr_array
-        nothing = np.zeros((0, n)), np.zeros(0)
+        nothing: tuple[Matrix, Floats] = np.zeros((0, n)), np.zeros(0)
         identity = np.eye if dense else sparse.eye_array
         blocks = [
             nothing if qp.b is None else (qp.A, qp.b),
@@ -57,11 +59,21 @@ class Stack:
             nothing if qp.lb is None else (-identity(n), -qp.lb),
             nothing if qp.h is None else (qp.G, qp.h),
         ]
-        matrix = (np.vstack if dense else sparse.vstack)([convert(rows) for rows, _ in blocks])
-        p, uppers, lowers, _ = (len(side) for _, side in blocks)
+        matrices, sides = zip(*blocks, strict=True)
+        matrix = (np.concatenate if dense else sparse.vstack)(list(map(convert, matrices)))
+        p, uppers, lowers, _ = map(len, sides)
         layout = Layout(n, p, p + uppers, p + uppers + lowers)
-        rhs = np.concatenate([side for _, side in blocks])
-        return cls(convert(qp.P).copy(), qp.q.copy(), matrix, rhs, layout)
+        return cls(convert(qp.P).copy(), qp.q.copy(), matrix, np.concatenate(sides), layout)
+
+    @property
+    def shape(self) -> tuple[Layout, int]:
+        """The layout and the number of rows."""
+        return self.layout, len(self.rhs)
+
+    @property
+    def capacity(self) -> int:
+        """How many rows fit before `append` must allocate."""
+        return len(self._buffers[1])
 
     def problem(self) -> QP:
         """The same problem as a QP, which shares no array with the stack."""
@@ -111,18 +123,13 @@ class Stack:
         return mask
 
     def append(self, G: Matrix, h: Floats) -> None:
-        """Add inequalities. Dense storage doubles when it is full, so each row costs O(n)."""
+        """Add inequalities to a dense stack. Storage doubles when full, so a row costs O(n)."""
         first, count = len(self.rhs), len(self.rhs) + len(h)
-        norms = abs(G).sum(axis=1)
-        if not isinstance(self.matrix, np.ndarray):
-            self.matrix = sparse.vstack([self.matrix, sparse.csr_array(G)])
-            self.rhs, self.norms = np.append(self.rhs, h), np.append(self.norms, norms)
-            return
-        if count > len(self._buffers[1]):
+        if count > self.capacity:
             self._buffers = tuple(resized(old, 2 * count) for old in self._buffers)
-        matrix, rhs, sums = self._buffers
-        matrix[first:count], rhs[first:count], sums[first:count] = _as_dense(G), h, norms
-        self.matrix, self.rhs, self.norms = matrix[:count], rhs[:count], sums[:count]
+        matrix, rhs, norms = self._buffers
+        _copy_rows(_as_dense(G), h, matrix, rhs, norms, first)
+        self.matrix, self.rhs, self.norms = matrix[:count], rhs[:count], norms[:count]
 
     def select(self, kept: Array) -> "Stack":
         """A stack of the rows where the mask `kept` is true. Only rows of G may be left out."""
@@ -139,6 +146,16 @@ def resized(array: Array, length: int) -> Array:
     copy = np.zeros((length, *array.shape[1:]), array.dtype)
     copy[: len(array)] = array
     return copy
+
+
+@kernel
+def _copy_rows(
+    G: Floats, h: Floats, matrix: Floats, rhs: Floats, norms: Floats, first: int
+) -> None:
+    """NumPy's calls for one row would take a fifth of a cutting-plane step."""
+    for i in range(len(h)):
+        assign(matrix[first + i], 1.0, G[i])
+        rhs[first + i], norms[first + i] = h[i], abs_sum(G[i])
 
 
 def _as_dense(matrix: Matrix) -> Array:

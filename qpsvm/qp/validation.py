@@ -1,12 +1,14 @@
 """Turning a caller's arguments into float64 arrays, or saying what is wrong with them."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
+from qpsvm.compiled.jit import kernel
 from qpsvm.errors import InputError
 from qpsvm.memory import require_memory
 from qpsvm.tolerances import ASYMMETRY, INDEFINITE
@@ -17,41 +19,59 @@ NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
 
 def as_vector(name: str, value: Any, length: int) -> Floats:
     """A contiguous vector of `length` numbers. A single number serves as lb or ub for all."""
-    vector = _as_floats(name, value.toarray() if sparse.issparse(value) else value)
-    if vector.ndim == 0 and name in ("lb", "ub"):
-        vector = np.full(length, vector)
-    if vector.size != length or vector.squeeze().ndim > 1:
-        raise InputError(f"{name} must have shape ({length},), not {vector.shape}")
-    vector = vector.reshape(length)
-    finite = np.isfinite(vector)
-    if not finite.all():
-        for i in np.flatnonzero(~finite & (vector != NO_BOUND.get(name, 0.0)))[:1]:
-            raise InputError(f"{name}[{i}] is {_describe(vector[i])}")
+    vector = _as_floats(name, value)
+    if vector.shape != (length,):
+        if vector.ndim == 0 and name in ("lb", "ub"):
+            vector = np.full(length, vector)
+        if vector.size != length or vector.squeeze().ndim > 1:
+            raise InputError(f"{name} must have shape ({length},), not {vector.shape}")
+        vector = vector.reshape(length)
+    if (i := first_refused(vector, NO_BOUND.get(name, 0.0))) >= 0:
+        raise InputError(f"{name}[{i}] is {_describe(vector[i])}")
     return vector
 
 
 def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
     """A finite C-ordered or CSC matrix, square if `width` is None. A vector is one row."""
-    if sparse.issparse(value):
+    if type(value) is not np.ndarray and sparse.issparse(value):
         matrix = sparse.csc_array(value.reshape(1, -1) if value.ndim == 1 else value, copy=True)
         matrix.data = _as_floats(name, matrix.data)
         matrix.sum_duplicates()
+        stored = matrix.data
     else:
         matrix = _as_floats(name, value)
-        matrix = matrix.reshape(0, width or 0) if matrix.shape == (0,) else np.atleast_2d(matrix)
+        stored = matrix.ravel()
+        if matrix.ndim < 2:
+            matrix = matrix.reshape(1, -1) if matrix.size else matrix.reshape(0, width or 0)
     if matrix.ndim != 2 or matrix.shape[1] != (width or matrix.shape[0]):
         expected = "be square" if width is None else f"have shape (rows, {width})"
         raise InputError(f"{name} must {expected}, not {matrix.shape}")
-    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+    if first_refused(stored, 0.0) >= 0:
         entries = sparse.coo_array(matrix)
-        at = np.argmin(np.isfinite(entries.data))
+        at = first_refused(entries.data, 0.0)
         where = f"{name}[{entries.row[at]}, {entries.col[at]}]"
         raise InputError(f"{where} is {_describe(entries.data[at])}")
     return matrix
 
 
+@kernel
+def first_refused(values: Floats, allowed: float) -> int:
+    """The position of the first value that is neither finite nor `allowed`, or -1."""
+    for i in range(len(values)):
+        if not abs(values[i]) < math.inf and values[i] != allowed:
+            return i
+    return -1
+
+
 def as_hessian(value: Any, name: str = "P") -> Matrix:
     """An exactly symmetric matrix that is positive semidefinite up to rounding."""
+    P = as_symmetric(value, name)
+    check_semidefinite(P, name)
+    return P
+
+
+def as_symmetric(value: Any, name: str = "P") -> Matrix:
+    """An exactly symmetric matrix with no negative diagonal entry."""
     shape: tuple[int, ...] = getattr(value, "shape", ())
     if len(shape) == 2 and not sparse.issparse(value):
         what = f"factorising {name}, which is dense and {shape[0]:,} × {shape[1]:,},"
@@ -60,23 +80,25 @@ def as_hessian(value: Any, name: str = "P") -> Matrix:
     if P.shape[0] == 0:
         raise InputError(f"{name} is empty: the problem has no variables")
     diagonal = P.diagonal()
-    if diagonal.min() < 0:
-        i = diagonal.argmin()
+    if diagonal[i := diagonal.argmin()] < 0:
         entry = f"entry [{i}, {i}] is {diagonal[i]:g}"
         raise InputError(f"{name} is not positive semidefinite: {entry}")
-    if _count(P != P.T):
-        P = _symmetrised(name, P, diagonal)
+    return _symmetrised(name, P, diagonal) if _count(P != P.T) else P
+
+
+def check_semidefinite(P: Matrix, name: str = "P") -> None:
+    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain."""
+    diagonal = P.diagonal()
     if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
         raise InputError(
             f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
             f"eigenvalue beyond {INDEFINITE:g} of the largest"
         )
-    return P
 
 
 def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
     """Refuse crossed bounds, which one multiplier per variable cannot prove infeasible."""
-    if lb is not None and ub is not None and (lb > ub).any():
+    if lb is not None and ub is not None and np.count_nonzero(lb > ub):
         i = np.argmax(lb > ub)
         raise InputError(f"lb[{i}] = {lb[i]} exceeds ub[{i}] = {ub[i]}")
 
@@ -84,10 +106,12 @@ def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
 def _as_floats(name: str, value: Any) -> Floats:
     if type(value) is np.ndarray and value.dtype == np.float64:
         return np.asarray(value, order="C")
+    if isinstance(value, float):
+        return np.array(value)
     try:
         if value is None or np.ma.is_masked(value):
             raise ValueError("values are missing")
-        array = np.asarray(value)
+        array = np.asarray(value.toarray() if sparse.issparse(value) else value)
         if array.dtype.kind not in "biufO":
             raise ValueError(f"its type is {array.dtype}")
         return np.asarray(array, np.float64, order="C")
@@ -96,7 +120,7 @@ def _as_floats(name: str, value: Any) -> Floats:
 
 
 def _count(mask: Matrix) -> int:
-    return int(np.count_nonzero(mask.data if sparse.issparse(mask) else mask))
+    return int(np.count_nonzero(mask if isinstance(mask, np.ndarray) else mask.data))
 
 
 def _describe(value: float) -> str:
@@ -104,10 +128,11 @@ def _describe(value: float) -> str:
 
 
 def _symmetrised(name: str, P: Matrix, diagonal: Floats) -> Matrix:
-    skew, root = sparse.coo_array(P - P.T), np.sqrt(diagonal)
-    beyond = abs(skew.data) > ASYMMETRY * root[skew.row] * root[skew.col]
-    if beyond.any():
-        i, j = skew.row[beyond][0], skew.col[beyond][0]
+    scale = 1 / np.sqrt(np.maximum(diagonal, sys.float_info.min))
+    with np.errstate(over="ignore"):
+        skew = abs(P / 2 - P.T / 2) * scale[:, None] * scale
+    if _count(beyond := skew > ASYMMETRY / 2):
+        i, j = (indices[0] for indices in beyond.nonzero())
         raise InputError(
             f"{name} is not symmetric: entry [{i}, {j}] is {P[i, j]:g} but [{j}, {i}] is "
             f"{P[j, i]:g}; pass the whole matrix, not one triangle"

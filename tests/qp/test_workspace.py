@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qpsvm import QP, InputError, Workspace, solve_qp
-from qpsvm.activeset.reduction.metric import inverse_factor
+from qpsvm.activeset.reduction.panels import inverse_factor
 from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
 
 
@@ -169,6 +169,6 @@ def test_a_guessed_cold_solve_is_exact_and_leaves_a_warm_start(repeats):
 
 def test_inverse_factor():
     P = random_qp(0, n=150)["P"] + np.eye(150)
-    assert_allclose(inverse_factor(P) @ np.linalg.cholesky(P), np.eye(150), atol=1e-12)
+    assert_allclose(inverse_factor(P, np.inf) @ np.linalg.cholesky(P), np.eye(150), atol=1e-12)
     P[-1, -1] = 0
-    assert inverse_factor(P) is None
+    assert inverse_factor(P, np.inf) is None

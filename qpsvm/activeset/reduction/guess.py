@@ -1,119 +1,131 @@
-"""A guess at the binding rows of a large cold QP, by operator splitting in single precision.
+"""A guess at the multipliers of a large cold QP.
 
-Near a vertex the pivot loop takes more than n pivots, each bound by memory, and block pivoting
-twenty factorisations. Some fifty of these steps, of two passes over the rows, misplace a few.
+Near a vertex the pivot loop takes more than n pivots, each bound by memory. Some fifty steps of
+operator splitting rank the rows well enough that only those near the cut are in doubt. The rest are
+held tight or dropped, which leaves the loop a small problem.
 """
 
-import math
+from contextlib import suppress
 
 import numpy as np
+from scipy.linalg import lapack
 
 from qpsvm.activeset.cholesky import Cholesky
-from qpsvm.activeset.reduction.metric import inverse_factor
+from qpsvm.activeset.dual import pivot_from
+from qpsvm.activeset.reduction.panels import lower_gram
+from qpsvm.activeset.reduction.splitting import Splitting
 from qpsvm.activeset.state import Dual
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.tolerances import NULL_VALUE
 
-MAX_STEPS = 300
+MAX_STEPS = 400
 _STEPS_PER_LOOK = 10
-_RELAXATION = 1.8
-# The best penalty on rows of unit length is about the ratio of the multipliers to the slacks.
-_FIRST_PENALTY, _PENALTY_RANGE, _PENALTY_LEEWAY = 10.0, (2.0, 300.0), 3.0
-# Solve on the binding rows once a look finds this share of them changed, or fewer.
-_SETTLED = 0.02
+# Try a face once a look changes this share of the binding rows, or fewer.
+_SETTLED = 0.025
+# The share of the binding rows that is in doubt, on each side of the cut.
+_DOUBT = 0.15
 _MAX_FACES = 4
 # With fewer variables or violated rows than this, pivots are quicker.
 WORTHWHILE = 180
 
 
-def guess_multipliers(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
-    """Multipliers at or near the optimum, or None if no guess pays; and the steps taken."""
-    equality = dual.lower < 0
-    violations = np.where(equality, abs(dual.targets), dual.targets)
-    binding, steps, faces = violations > 0, 0, 0
-    if np.count_nonzero(binding) < WORTHWHILE:
-        return None, steps
-    splitting = _Splitting(dual, violations.max())
-    while steps < MAX_STEPS and not settings.limit_reached(steps) and splitting.advance():
-        steps += _STEPS_PER_LOOK
-        before, binding = binding, equality | (splitting.scores != splitting.state)
-        count = np.count_nonzero(binding)
-        changes = np.count_nonzero(binding != before)
-        if not 0 < count <= dual.rows.shape[1] or changes > _SETTLED * count:
-            continue
-        exact, faces = _solve_face(dual, binding), faces + 1
-        if exact is None:
-            break
-        scores = dual.rows @ (exact @ dual.rows)
-        misplaced = np.count_nonzero(np.where(binding, exact < dual.lower, scores < dual.targets))
-        if misplaced == 0:
-            return exact, steps
-        if faces == _MAX_FACES:
-            break
-        if misplaced <= _SETTLED * count:
-            splitting.restart(exact, scores)
-    return splitting.multipliers if faces else None, steps
+class Guess:
+    """The search for `multipliers` at or near the optimum, which stay None if no guess pays."""
 
+    def __init__(self, dual: Dual, settings: Settings) -> None:
+        self.dual, self.settings = dual, settings
+        self.multipliers: Floats | None = None
+        self.steps = 0
+        violations = np.where(dual.lower < 0, abs(dual.targets), dual.targets)
+        self._binding, self._misplaced = violations > 0, np.zeros(len(violations), bool)
+        if np.count_nonzero(self._binding) >= WORTHWHILE:
+            with suppress(TimeoutError, np.linalg.LinAlgError):
+                self._search(Splitting(dual, violations.max(), settings.deadline))
 
-def _solve_face(dual: Dual, binding: Array) -> Floats | None:
-    """The multipliers that make the binding rows tight, or None if those are dependent."""
-    rows, found = dual.rows[binding], np.zeros(len(binding))
-    try:
-        factor = Cholesky(rows @ rows.T)
-    except np.linalg.LinAlgError:
+    def _search(self, splitting: Splitting) -> None:
+        for _ in range(_MAX_FACES):
+            room = self._settled_room(splitting)
+            if room is None:
+                return
+            self.multipliers = splitting.multipliers
+            held, doubtful = _partition(room, self._misplaced, self.dual.rows.shape[1])
+            face = _Face(self.dual, held, doubtful, self.settings.deadline)
+            if (found := face.solve()) is None:
+                continue
+            scores = self.dual.rows @ (found @ self.dual.rows)
+            wrong = face.misplaced(found, scores)
+            if not wrong.any():
+                self.multipliers = found
+                return
+            self._misplaced |= wrong
+            if np.count_nonzero(wrong) <= _SETTLED * len(held):
+                splitting.restart(found, scores)
+
+    def _settled_room(self, splitting: Splitting) -> Floats | None:
+        """Take steps until few rows change sides. None if they never do."""
+        while self.steps < MAX_STEPS and not self.settings.limit_reached(self.steps):
+            splitting.advance(_STEPS_PER_LOOK)
+            self.steps += _STEPS_PER_LOOK
+            room = np.where(self.dual.lower < 0, -np.inf, splitting.room)
+            before, self._binding = self._binding, room < 0
+            if np.count_nonzero(self._binding != before) < _SETTLED * np.count_nonzero(room < 0):
+                return room
         return None
-    for _ in range(2):  # The second pass wins back what inner products lose.
-        shortfalls = dual.targets[binding] - rows @ (found[binding] @ rows)
-        found[binding] += factor.backward(factor.forward(shortfalls))
-    return found
 
 
-class _Splitting:
-    """The alternating direction method of multipliers, with targets in units of `scale`.
+def _partition(room: Floats, misplaced: Array, n: int) -> tuple[Indices, Indices]:
+    """The rows that surely bind, and those that may. A binding row has negative room."""
+    order, count = np.argsort(room), int(np.count_nonzero(room < 0))
+    width = 1 + int(_DOUBT * count)
+    held = order[: max(min(count, n) - width, 1)]
+    held = held[~misplaced[held]]
+    doubtful = misplaced.copy()
+    doubtful[order[: count + width]] = True
+    doubtful[held] = False
+    return held, np.flatnonzero(doubtful & (room < np.inf))
 
-    `state` is each row's score less its multiplier over the penalty. Clipping it gives the score.
-    """
 
-    def __init__(self, dual: Dual, scale: float) -> None:
-        self.least = (dual.targets / scale).astype(np.float32)
-        self.most = np.where(dual.lower < 0, self.least, np.float32(np.inf))
-        self.rows = dual.rows.astype(np.float32)
-        self.normal = self.rows.T @ self.rows
-        self.state = np.zeros(len(self.rows), np.float32)
-        self.scores = np.clip(self.state, self.least, self.most)
-        self.scale, self.penalty = scale, _FIRST_PENALTY
-        self.root: Array | None = None
+class _Face:
+    """The dual with the `held` rows as equalities, and no others but the `doubtful` ones."""
 
-    @property
-    def multipliers(self) -> Floats:
-        return self.penalty * self.scale * (self.scores - self.state).astype(np.float64)
+    def __init__(self, dual: Dual, held: Indices, doubtful: Indices, deadline: float) -> None:
+        self.dual, self.held, self.doubtful, self.deadline = dual, held, doubtful, deadline
+        self.rows = rows = dual.rows[np.concatenate([held, doubtful])]
+        gram, split = lower_gram(rows, deadline), len(held)
+        self.factor, self.overlaps = Cholesky(gram[:split, :split].copy()), gram[split:, :split]
+        self.factor.forward_rows(self.overlaps)
+        self.remainders = _rows_with(gram[split:, split:] - self.overlaps @ self.overlaps.T)
 
-    def restart(self, multipliers: Floats, scores: Floats) -> None:
-        """Carry on from the solution of a face."""
-        self.state[:] = (scores - multipliers / self.penalty) / self.scale
-        self.scores = np.clip(self.state, self.least, self.most)
+    def solve(self) -> Floats | None:
+        """One multiplier for each row of the dual, or None if the held rows allow no solution."""
+        dual, held, doubtful = self.dual, self.held, self.doubtful
+        both, found = np.concatenate([held, doubtful]), np.zeros(len(dual.rows))
+        for _ in range(2):  # The second pass wins back what inner products lose.
+            shortfalls = dual.targets[both] - self.rows @ (found[both] @ self.rows)
+            base = self.factor.forward(shortfalls[: len(held)])
+            targets = shortfalls[len(held) :] - self.overlaps @ base
+            lower = dual.lower[doubtful] - found[doubtful]
+            small = Dual(self.remainders, targets, lower, dual.upper[doubtful], False, 0.0)
+            status, change, _, _ = pivot_from(small, Settings(deadline=self.deadline), None)
+            if status is not Status.optimal:
+                return None
+            found[doubtful] += change
+            found[held] += self.factor.backward(base - change @ self.overlaps)
+        return found
 
-    def advance(self) -> bool:
-        """Take the steps of one look. False if single precision cannot factor the rows."""
-        if self.root is None or self._retune():
-            ridge = np.eye(len(self.normal), dtype=np.float32) / self.penalty
-            self.root = inverse_factor(self.normal + ridge)
-        rows, root, state, scores = self.rows, self.root, self.state, self.scores
-        if root is None:
-            return False
-        for _ in range(_STEPS_PER_LOOK):
-            point = root @ ((scores + scores - state) @ rows) @ root
-            state += _RELAXATION * (rows @ point - scores)
-            np.minimum(np.maximum(state, self.least), self.most, out=scores)
-        return True
+    def misplaced(self, multipliers: Floats, scores: Floats) -> Array:
+        """A mask of the held rows that pull, and of the dropped rows that are violated."""
+        wrong: Array = scores < self.dual.targets
+        wrong[self.doubtful] = False
+        wrong[self.held] = (multipliers < self.dual.lower)[self.held]
+        return wrong
 
-    def _retune(self) -> bool:
-        """Change the penalty if it is far from the best, keeping the multipliers."""
-        pushes = self.scores - self.state
-        slacks = np.minimum(self.scores - self.least, 1.0)  # Far rows must not count for more.
-        ratio = self.penalty * math.sqrt((pushes @ pushes) / (slacks @ slacks or 1.0))
-        best = min(max(ratio, _PENALTY_RANGE[0]), _PENALTY_RANGE[1])
-        if self.penalty / _PENALTY_LEEWAY < best < self.penalty * _PENALTY_LEEWAY:
-            return False
-        self.state, self.penalty = self.scores - pushes * (self.penalty / best), best
-        return True
+
+def _rows_with(products: Floats) -> Floats:
+    """The narrowest rows whose inner products are this lower triangle."""
+    root, order, rank, _ = lapack.dpstrf(products, tol=NULL_VALUE, lower=True)
+    rows = np.zeros((len(products), max(rank, 1)))
+    rows[order - 1, :rank] = np.tril(root[:, :rank])
+    return rows

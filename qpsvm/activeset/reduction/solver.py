@@ -6,8 +6,8 @@ from time import perf_counter
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
-from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, guess_multipliers
-from qpsvm.activeset.reduction.metric import exact_whitener, proximal_whitener
+from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, Guess
+from qpsvm.activeset.reduction.metric import Metric, first_metric, proximal_whitener
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     CONVERGED,
@@ -57,16 +57,9 @@ _WORST = math.inf, math.inf
 class Solver:
     """The active-set solver for one dense stack, whose q and rhs may change between solves."""
 
-    @quietly
-    def __init__(self, stack: Stack, whitener: Floats | None = None) -> None:
-        """`whitener` is that of an earlier solver with the same P."""
-        self.stack = stack
-        if whitener is None:
-            whitener = exact_whitener(stack.P)
-        self._definite = whitener is not None
-        if whitener is None:
-            whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0])
-        self.form = Whitened(stack, whitener)
+    def __init__(self, stack: Stack, metric: Metric) -> None:
+        self.stack, self.metric = stack, metric
+        self.form = Whitened(stack, metric.whitener)
         self.is_cold = True
         self.pivots = 0
 
@@ -78,16 +71,11 @@ class Solver:
         self.form.invite(start.binding)
         self.is_cold = False
 
-    def successor(self, stack: Stack, same_P: bool) -> "Solver":
-        """A solver for a stack with new matrices, which starts where this one is."""
-        solver = Solver(stack, self.form.whitener if same_P else None)
-        if not self.is_cold and (stack.layout, len(stack.rhs)) == (
-            self.stack.layout,
-            self.form.count,
-        ):
-            x, multipliers, binding = self.current()
-            solver.start_at(Start(x, stack.admissible(multipliers), binding))
-        return solver
+    def take_over(self, earlier: "Solver") -> None:
+        """Start where a solver of other matrices ended, if their shapes are the same."""
+        if not earlier.is_cold and earlier.stack.shape == self.stack.shape:
+            x, multipliers, binding = earlier.current()
+            self.start_at(Start(x, self.stack.admissible(multipliers), binding))
 
     def keep_rows(self, stack: Stack, kept: Array) -> None:
         """Follow `stack = self.stack.select(kept)`."""
@@ -96,16 +84,18 @@ class Solver:
 
     def current(self) -> Start:
         """The iterate as a start."""
+        self.form.follow_stack()
         return Start(self.form.x, self.form.multipliers, self.form.factored_rows())
 
     def solve(self, settings: Settings) -> Answer:
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
+        self.pivots = 0
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
             answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
             answer = _Search(self, settings).finish(outcome)
-        answer.iterations, self.pivots = self.pivots if self.pivots > 0 else 0, 0
+        answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
 
     def round(self, settings: Settings, slack: float) -> int:
@@ -133,7 +123,7 @@ class Solver:
         if not form.whiten(settings.deadline):
             form.point[:] = certify(self.stack, form.x, form.multipliers, settings)
             return PAUSED
-        if was_cold and self._definite and self._guess(settings):
+        if was_cold and self.metric.exact and self._guess(settings):
             return CONVERGED
         if form.invited:  # Rows that merely take their seats do not count as iterations.
             self.pivots -= form.seat_invited()
@@ -146,9 +136,10 @@ class Solver:
             return False
         outcome, _ = advance(*form.arguments, *accuracy, BEGIN, 0)
         if outcome == PAUSED:
-            guess, self.pivots = guess_multipliers(form.dual, settings)
-            if guess is not None:
-                start_from(form.dual, form.state, guess)
+            guess = Guess(form.dual, settings)
+            self.pivots = guess.steps
+            if guess.multipliers is not None:
+                start_from(form.dual, form.state, guess.multipliers)
                 form.invited = True
                 outcome, _ = advance(*form.arguments, *accuracy, CUT_SHORT, 0)
         return outcome == CONVERGED
@@ -170,7 +161,13 @@ class _Search:
     @quietly
     def finish(self, outcome: int) -> Answer:
         """Carry on from a first round that ended with `outcome`."""
-        solver, first_metric = self.solver, self.solver.form.whitener
+        try:
+            return self._try_every_metric(outcome)
+        except TimeoutError:
+            return self._settle() or Answer(Status.time_limit, self.best)
+
+    def _try_every_metric(self, outcome: int) -> Answer:
+        solver, first = self.solver, self.solver.form.whitener
         answer = self._descend(outcome) or self._ray()
         # The second pass is for when a warm start or an earlier metric has led it astray.
         for weights in (PROXIMAL_WEIGHTS, COLD_PROXIMAL_WEIGHTS):
@@ -178,17 +175,18 @@ class _Search:
                 answer = answer or self._descend_with(weight)
             answer = answer or self._settle()
             if answer is None:
-                solver.reset(first_metric)
+                solver.reset(first)
         answer = answer or self._disproof(self.doubt) or self._saddle()
         answer = answer or Answer(Status.inaccurate, self.best)
         if answer.proof is not None:
-            solver.reset(first_metric)
+            solver.reset(first)
         return answer
 
     def _descend_with(self, weight: float) -> Answer | None:
         start = self.solver.current()
         scaling = equilibrate(self.stack, start.x)
-        self.solver.start_at(start, proximal_whitener(self.stack.P, scaling, weight))
+        whitener = proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
+        self.solver.start_at(start, whitener)
         return self._descend(self.solver.round(self.settings, 0.0))
 
     def _descend(self, outcome: int) -> Answer | None:
@@ -224,11 +222,12 @@ class _Search:
 
     def _ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
-        if exact_whitener(self.stack.P) is not None:
+        if self.solver.metric.exact:
             return None
         scaling = equilibrate(self.stack)
         settings = Settings(deadline=self.settings.deadline)
-        point = Solver(recession(self.stack, scaling)).solve(settings).point
+        cone = recession(self.stack, scaling)
+        point = Solver(cone, first_metric(cone, settings.deadline)).solve(settings).point
         if point is None:
             return None
         proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])

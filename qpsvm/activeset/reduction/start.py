@@ -1,10 +1,10 @@
-"""Where the rounds begin: at another solver's answer, or at a quick guess for a large cold QP."""
+"""Where the rounds begin: at the caller's warm start, or at another solver's answer."""
 
 from typing import NamedTuple
 
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import quietly
-from qpsvm.qp.stack import Stack
+from qpsvm.qp.stack import Stack, resized
 from qpsvm.tolerances import TIGHT
 
 
@@ -14,6 +14,14 @@ class Start(NamedTuple):
     x: Floats
     multipliers: Floats
     binding: Array
+
+    def padded(self, count: int) -> "Start":
+        """This start once appended rows have brought their number to `count`."""
+        return Start(self.x, resized(self.multipliers, count), resized(self.binding, count))
+
+    def select(self, kept: Array) -> "Start":
+        """This start once only the rows in the mask `kept` are left."""
+        return Start(self.x, self.multipliers[kept], self.binding[kept])
 
 
 @quietly

@@ -6,6 +6,7 @@ import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
+from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, times_triangle
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
@@ -32,9 +33,6 @@ from qpsvm.arrays import Array, Floats
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X
 from qpsvm.qp.stack import Stack, resized
-
-# Multiply-adds of BLAS between looks at the clock and at Ctrl-C: about a tenth of a second.
-_WORK_PER_BLOCK = 1 << 31
 
 
 def bytes_needed(n: int, count: int) -> int:
@@ -116,12 +114,12 @@ class Whitened:
     def whiten(self, deadline: float) -> bool:
         """Get every row ready. False if the deadline comes first."""
         self.follow_stack()
-        matrix, block = self.stack.matrix, 1 + _WORK_PER_BLOCK // self.whitener.size
+        matrix, block = self.stack.matrix, 1 + WORK_PER_LOOK // self.whitener.size
         for first in range(self.whitened, self.count, block):
             if perf_counter() >= deadline:
                 return False
             last = min(first + block, self.count)
-            np.matmul(matrix[first:last], self.whitener.T, out=self.rows[first:last])
+            times_triangle(matrix[first:last], self.whitener, self.rows[first:last])
             enrol(matrix, self.rows[:last], self.by_row, self.point, first)
             self.whitened = last
         return True
