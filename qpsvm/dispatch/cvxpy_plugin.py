@@ -10,11 +10,14 @@ from cvxpy.reductions.solvers import utilities
 from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
 
 from qpsvm.backends.adapting import check_options
-from qpsvm.dispatch.solve import solve_qp
+from qpsvm.dispatch.workspace import Workspace
+from qpsvm.qp.problem import QP
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.status import Status
 
 _OPTIONS = "backend", "tol", "atol", "polish", "max_iter", "time_limit", "backend_options"
+# CVXPY writes the inequalities as Fx ≤ G.
+_ARRAYS = {"P": names.P, "q": names.Q, "G": names.F, "h": names.G, "A": names.A, "b": names.B}
 # CVXPY reads this one itself, and passes it on all the same.
 _CVXPY_OPTION = "use_quad_obj"
 _STATUSES = {
@@ -30,8 +33,8 @@ _STATUSES = {
 def cvxpy_solver() -> Any:
     """The active-set solver, for `problem.solve(solver=qpsvm.cvxpy_solver())`.
 
-    Other keywords of that call go to `solve_qp`. `problem.solver_stats.extra_stats` is the
-    `Solution` of the QP that CVXPY built.
+    Other keywords of that call are those of `solve_qp`. Each model keeps a `Workspace` between
+    solves. `problem.solver_stats.extra_stats` is the `Solution` of the QP that CVXPY built.
     """
     return _Plugin()
 
@@ -59,12 +62,14 @@ class _Plugin(QpSolver):  # type: ignore[misc]
         options = {name: value for name, value in solver_opts.items() if name != _CVXPY_OPTION}
         check_options("qpsvm", options, _OPTIONS)
         cache = {} if solver_cache is None else solver_cache
-        # CVXPY writes the inequalities as Fx ≤ G.
-        arrays = (data[key] for key in (names.P, names.Q, names.F, names.G, names.A, names.B))
-        start = cache.get(self.name()) if warm_start else None
-        solution = solve_qp(*arrays, warm_start=start, **{"backend": "active_set", **options})
-        cache[self.name()] = solution if solution.status is Status.optimal else None
-        return solution
+        arrays = {name: data[key].copy() for name, key in _ARRAYS.items()}
+        workspace, old, old_options = cache.pop(self.name(), (None, {}, None))
+        if warm_start and options == old_options and arrays["P"].shape == old["P"].shape:
+            workspace.update(**{k: new for k, new in arrays.items() if not _same(new, old[k])})
+        else:
+            workspace = Workspace(QP(**arrays), **{"backend": "active_set", **options})
+        cache[self.name()] = workspace, arrays, options
+        return workspace.solve()
 
     def invert(self, solution: Solution, inverse_data: Any) -> Any:
         info, status = solution.info, _STATUSES[solution.status]
@@ -85,3 +90,11 @@ class _Plugin(QpSolver):  # type: ignore[misc]
         value = solution.objective + inverse_data[names.OFFSET]
         primal = {inverse_data[self.VAR_ID]: np.array(solution.x)}
         return ModelSolution(status, value, primal, duals, facts)
+
+
+def _same(new: Any, old: Any) -> bool:
+    """Whether two vectors, or two compressed sparse matrices, are stored alike."""
+    if isinstance(new, np.ndarray):
+        return np.array_equal(new, old)
+    parts = "shape", "indptr", "indices", "data"
+    return all(np.array_equal(getattr(new, part), getattr(old, part)) for part in parts)

@@ -82,7 +82,7 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
         entries = _nonzeros(matrices) + rows + n
         what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
         require_memory(_BYTES_PER_NONZERO * entries, what, instead)
-    dense = backends[0] == OWN or (quick and not any(map(sparse.issparse, matrices)))
+    dense = backends[0] == OWN or (quick and not qp.is_sparse)
     return Route(backends, dense, polish and quick, polish and possible)
 
 

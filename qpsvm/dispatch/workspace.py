@@ -117,7 +117,7 @@ class Workspace:
                 if (count := len(stack.rhs) + len(h)) > stack.capacity:
                     require_room(stack.layout.n, 2 * count)
                 stack.append(G, h)
-                self._vectors["h"] = stack.rhs[stack.layout.G :]
+                self._vectors = stack.vectors()
             else:  # New rows may make another route the better one.
                 self._load(_with_rows(self.qp, G, h), new_P=False)
             if self._start is not None:

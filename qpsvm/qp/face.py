@@ -1,14 +1,18 @@
 """The linear KKT system of a QP whose binding rows are held as equalities."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.memory import require_memory
 from qpsvm.qp.scaling import equilibrate, scaled
 from qpsvm.qp.stack import Stack
-from qpsvm.tolerances import NULL_VALUE
+from qpsvm.tolerances import NULL_VALUE, REFINED
 
-_REFINEMENTS = 8
+_MAX_REFINEMENTS = 8
 
 
 def solve_face(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Floats]:
@@ -16,22 +20,45 @@ def solve_face(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Flo
 
     Returns u, and w with a zero for every other row.
     """
-    from scipy.sparse.linalg import splu
-
-    units, rows, _ = equilibrate(stack)
-    P = sparse.csr_array(scaled(stack.P, units, units))
-    C = sparse.csr_array(scaled(stack.matrix[binding], rows[binding], units))
-    stiffness, n = P.diagonal().max() or 1.0, len(force)
-    kkt = sparse.block_array([[P / stiffness, C.T], [C, None]], format="csc")
-    ridge = NULL_VALUE * np.r_[np.ones(n), -np.ones(C.shape[0])]
-    factor = splu(kkt + sparse.diags_array(ridge))
-    target = np.r_[units * force, np.zeros(C.shape[0])]
-    for _ in range(2):  # The first pass finds the part of the target that can be met.
-        found = np.zeros(len(target))
-        for _ in range(_REFINEMENTS):
-            correction = factor.solve(target - kkt @ found)
-            found += correction
-        target = target - ridge * correction
-    w = np.zeros(len(rows))
-    w[binding] = rows[binding] * found[n:]
+    kept = binding | (np.arange(len(binding)) < stack.layout.G)
+    units, rows, _ = equilibrate(stack.select(kept))
+    rows, n = rows[binding[kept]], len(force)
+    P, C = scaled(stack.P, units, units), scaled(stack.matrix[binding], rows, units)
+    stiffness = P.diagonal().max() or 1.0
+    ridge = np.repeat([NULL_VALUE, -NULL_VALUE], [n, len(rows)])
+    kkt, solve = _factored(P / stiffness, C, ridge)
+    target = np.concatenate([units * force, np.zeros(len(rows))])
+    found, unmet = _refined(kkt, solve, target)
+    if unmet.any():  # What is left of the target can be met.
+        found, _ = _refined(kkt, solve, target - ridge * unmet)
+    w = np.zeros(len(binding))
+    w[binding] = rows * found[n:]
     return units * found[:n] / stiffness, w
+
+
+def _factored(P: Matrix, C: Matrix, ridge: Floats) -> tuple[Matrix, Callable[[Floats], Floats]]:
+    """The KKT matrix, and a solver for it with `ridge` on its diagonal."""
+    if sparse.issparse(P):
+        from scipy.sparse.linalg import splu
+
+        kkt = sparse.block_array([[P, C.T], [C, None]], format="csc")
+        return kkt, splu(kkt + sparse.diags_array(ridge)).solve
+    n, size = len(P), len(ridge)
+    require_memory(24 * size**2, f"a dense KKT system of {size:,} rows", "pass sparse matrices")
+    kkt = np.zeros((size, size))
+    kkt[:n, :n], kkt[n:, :n], kkt[:n, n:] = P, C, C.T
+    factor, pivots, _ = lapack.dgetrf((kkt + np.diag(ridge)).T, overwrite_a=True)
+    return kkt, lambda target: lapack.dgetrs(factor, pivots, target)[0]
+
+
+def _refined(
+    kkt: Matrix, solve: Callable[[Floats], Floats], target: Floats
+) -> tuple[Floats, Floats]:
+    """The solution without the ridge, and the correction that keeps recurring if there is none."""
+    found = solve(target)
+    for _ in range(_MAX_REFINEMENTS):
+        correction = solve(target - kkt @ found)
+        found += correction
+        if abs(correction).max() <= REFINED * abs(found).max():
+            return found, 0 * correction
+    return found, correction

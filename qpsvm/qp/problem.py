@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from scipy import sparse
+
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
 from qpsvm.qp.validation import as_matrix, as_symmetric, as_vector, check_bounds, check_semidefinite
@@ -53,6 +55,11 @@ class QP:
         """The numbers of variables, inequalities and equalities."""
         m, p = (0 if side is None else len(side) for side in (self.h, self.b))
         return len(self.q), m, p
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether any of P, G and A is stored as a sparse matrix."""
+        return any(map(sparse.issparse, (self.P, self.G, self.A)))
 
     def __repr__(self) -> str:
         return "QP({} variables, {} inequalities, {} equalities)".format(*self.shape)

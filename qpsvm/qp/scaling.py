@@ -34,10 +34,11 @@ def equilibrate(stack: Stack, x: Floats | None = None) -> Scaling:
     An iterate `x` raises the guess at the size of the solution.
     """
     _, ub, lb, G = stack.layout
-    general = np.r_[:ub, G : len(stack.rhs)]
-    curvatures = stack.P.diagonal()
-    units = _balance(abs(stack.matrix[general]), np.sqrt(curvatures), abs(stack.q))
-    rows = _reciprocal(abs(stack.matrix) @ units)
+    general = np.ones(len(stack.rhs), bool)
+    general[ub:G] = False
+    curvatures, magnitudes = stack.P.diagonal(), abs(stack.matrix)
+    units = _balance(magnitudes[general], np.sqrt(curvatures), abs(stack.q))
+    rows = 1 / _divisor(magnitudes @ units)
     slope, curvature = abs(stack.q * units).max(), (curvatures * units * units).max()
     distances = np.where(stack.norms > 0, rows * stack.rhs, 0.0)
     distances[:ub] = -abs(distances[:ub])
@@ -64,11 +65,10 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     """
     present = magnitudes != 0
     per_row, per_column = present.sum(axis=1), present.sum(axis=0) + (roots > 0)
-    units = np.ones(len(roots))
+    units, n_curved, shares = np.ones(len(roots)), np.count_nonzero(roots), per_column.clip(1)
     for _ in range(_SWEEPS):
-        rows = per_row * _reciprocal(magnitudes @ units)
-        curved = np.count_nonzero(roots) / (roots @ units or 1.0)
-        units = np.maximum(per_column, 1) * _reciprocal(rows @ magnitudes + curved * roots)
+        rows = per_row / _divisor(magnitudes @ units)
+        units = shares / _divisor(rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots)
     lone = (per_column == 0) & (slopes > 0)
     units[lone] = ((slopes * units)[~lone].max(initial=0.0) or 1.0) / slopes[lone]
     return units
@@ -85,9 +85,12 @@ def _extent(groups: tuple[Floats, ...], unconstrained: float) -> float:
     return float(max(needed, likely)) if likely < np.inf else 1.0
 
 
-def _reciprocal(values: Floats) -> Floats:
-    return 1 / np.where(values > 2.0 ** (-2 * _MAX_EXPONENT), values, 1.0)
+def _divisor(sums: Floats) -> Floats:
+    """Overwrite with 1 those that are zero, or whose reciprocals would overflow."""
+    sums[sums <= 2.0 ** (-2 * _MAX_EXPONENT)] = 1.0
+    return sums
 
 
 def _power_of_two(values: Any) -> Any:
-    return np.ldexp(1.0, np.clip(np.frexp(values)[1] - 1, -_MAX_EXPONENT, _MAX_EXPONENT))
+    exponents = np.frexp(values)[1] - 1
+    return np.ldexp(1.0, np.minimum(np.maximum(exponents, -_MAX_EXPONENT), _MAX_EXPONENT))

@@ -48,7 +48,7 @@ def vjp(qp: QP, solution: Solution, dx: Any) -> Gradients:
     dx : (n,) array
     """
     x, y, z, z_box = _checked(qp, solution)
-    stack = Stack.of(qp, dense=False)
+    stack = Stack.of(qp, dense=not qp.is_sparse)
     binding = stack.binding(stack.join(y, z, z_box))
     if qp.lb is not None and qp.ub is not None:  # A fixed variable stays so without a multiplier.
         binding[stack.layout.ub : stack.layout.lb] |= (qp.lb == qp.ub) & (z_box == 0)
@@ -82,6 +82,6 @@ def _outer_sum(like: Matrix | None, a: Floats, b: Floats, c: Floats, d: Floats) 
     if like is None:
         return None
     if not sparse.issparse(like):
-        return np.outer(a, b) + np.outer(c, d)
+        return np.array([a, c]).T @ np.array([b, d])
     i, j = like.tocoo().coords
     return sparse.csc_array((a[i] * b[j] + c[i] * d[j], (i, j)), like.shape)

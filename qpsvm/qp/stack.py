@@ -94,9 +94,12 @@ class Stack:
     def vectors(self) -> dict[str, Floats]:
         """Views of q, h, b and those bounds that are present, by name. "lb" holds −lb."""
         _, ub, lb, G = self.layout
-        bounds = {"ub": self.rhs[ub:lb], "lb": self.rhs[lb:G]}
-        present = {name: view for name, view in bounds.items() if len(view)}
-        return {"q": self.q, "h": self.rhs[G:], "b": self.rhs[:ub], **present}
+        views = {"q": self.q, "h": self.rhs[G:], "b": self.rhs[:ub]}
+        if ub < lb:
+            views["ub"] = self.rhs[ub:lb]
+        if lb < G:
+            views["lb"] = self.rhs[lb:G]
+        return views
 
     def join(self, y: Any, z: Any, z_box: Any) -> Floats:
         """One multiplier for each row. Missing parts and forbidden signs become zero."""
