@@ -9,17 +9,21 @@ from qpsvm.activeset.dual import balanced
 from qpsvm.arrays import Floats
 from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.errors import InputError
+from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.compile import standard_form
 from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.solvers import Tally, Trial, exact_accuracy, finished, solve_exactly
 from qpsvm.svm.subproblem import Effort, WorkingSet
-from qpsvm.tolerances import BEFORE_POLISH
+from qpsvm.tolerances import BEFORE_POLISH, NEGLIGIBLE_MULTIPLIER
 
 # The first guess at the margin, as a share of the rows' spread, and its fall after a failure.
 _FIRST_MARGIN, _MARGIN_FALL = 0.1, 1e-3
-_MAX_ATTEMPTS = 4
+_MAX_ATTEMPTS, _MAX_SIFTS = 4, 12
+# Iterations in which an interior-point method finishes, and a first-order one nears the support.
+_STINT, _LONGEST_STINT = 1000, 16_000
+_NO_OPTIMUM = (Status.infeasible, Status.unbounded)
 
 
 class ExternalSolver:
@@ -75,8 +79,51 @@ class ExternalSolver:
         costs = working.costs * margin**2 if np.isfinite(working.costs[0]) else None
         qp = standard_form(rows / margin, working.signs if form.lift else None, costs)
         self.tally.compile_time += perf_counter() - began
-        began = perf_counter()
-        raw = self.backend.solve(qp, settings.after(self.tally.iterations), None)
+        sift = costs is None and not self.polish
+        raw = self._sifted(qp, settings) if sift else self._run(qp, settings)
+        x, z = raw.x, raw.z
+        multipliers = None if z is None else np.maximum(z, 0.0) / margin**2
+        if x is None or z is None or raw.status in _NO_OPTIMUM:
+            self.margin = margin * _MARGIN_FALL
+            return raw.status, multipliers, None
+        length = float(np.linalg.norm(x[:width]))
+        self.margin = min(margin / length, spread) if length else spread
+        return raw.status, multipliers, (x[:width] / margin, float(x[width]) if form.lift else 0.0)
+
+    def _sifted(self, qp: QP, settings: Settings) -> RawSolution:
+        """The backend's own answer to a hard margin, helped along if it is slow.
+
+        A first-order method crawls among many rows that nearly bind, so after each stint it goes on
+        with only the rows that it has not ruled out.
+        """
+        assert qp.G is not None
+        part, chosen, stint = qp, np.ones(qp.shape[1], bool), _STINT
+        for _ in range(_MAX_SIFTS):
+            raw, z = self._run(part, settings, stint), np.zeros(len(chosen))
+            if raw.z is None:
+                break
+            z[chosen] = raw.z
+            if raw.x is None or raw.status in _NO_OPTIMUM:
+                return raw._replace(z=z)
+            violated = qp.G @ raw.x > settings.tol / 10 - 1
+            slow = raw.status == Status.iteration_limit
+            unfinished = slow or (violated & ~chosen).any()
+            if not unfinished or settings.limit_reached(self.tally.iterations):
+                return raw._replace(z=z)
+            chosen = violated | (z > NEGLIGIBLE_MULTIPLIER * z.sum() if slow else chosen)
+            stint *= 1 + slow
+            if stint > _LONGEST_STINT or not chosen.any():
+                break
+            part = qp.replace(G=qp.G[chosen], h=np.full(chosen.sum(), -1.0))
+        return self._run(qp, settings)
+
+    def _run(self, qp: QP, settings: Settings, stint: int | None = None) -> RawSolution:
+        """One call of the backend, for at most `stint` iterations. Unusable vectors become None."""
+        began, settings = perf_counter(), settings.after(self.tally.iterations)
+        stint = _STINT if self.polish else stint
+        if stint is not None and (settings.max_iter is None or settings.max_iter > stint):
+            settings = settings._replace(max_iter=stint)
+        raw = self.backend.solve(qp, settings, None)
         self.tally.solve_time += perf_counter() - began
         if not isinstance(raw, RawSolution):
             raise InputError(
@@ -84,14 +131,7 @@ class ExternalSolver:
             )
         self.tally.iterations += raw.iterations
         self.tally.backend_status = raw.native_status or str(raw.status)
-        z, x = _usable(raw.z, count), _usable(raw.x, len(qp.q))
-        multipliers = None if z is None else np.maximum(z, 0.0) / margin**2
-        if x is None or z is None or raw.status in (Status.infeasible, Status.unbounded):
-            self.margin = margin * _MARGIN_FALL
-            return raw.status, multipliers, None
-        length = float(np.linalg.norm(x[:width]))
-        self.margin = min(margin / length, spread) if length else spread
-        return raw.status, multipliers, (x[:width] / margin, float(x[width]) if form.lift else 0.0)
+        return raw._replace(x=_usable(raw.x, len(qp.q)), z=_usable(raw.z, qp.shape[1]))
 
     def _polished(
         self, form: Form, working: WorkingSet, effort: Effort, settings: Settings

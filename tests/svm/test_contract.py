@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import qpsvm
+from benchmarks.workloads import separable
 from qpsvm.backends.clarabel import ClarabelBackend
 from tests.svm.checks import (
     XOR,
@@ -151,3 +152,11 @@ def test_only_bad_input_is_a_value_error():
     errors = qpsvm.InputError, qpsvm.NotSeparableError, qpsvm.ConvergenceError
     assert [issubclass(error, ValueError) for error in errors] == [True, False, False]
     assert all(issubclass(error, qpsvm.QPSVMError) for error in errors)
+
+
+@pytest.mark.parametrize("polish", [True, False])
+def test_a_first_order_backend_is_not_left_to_crawl_among_rows_near_the_street(polish):
+    X, y = separable(100_000, 20)
+    model = qpsvm.solve(X, y, "osqp", polish=polish, tol=1e-6)
+    assert model.margin == pytest.approx(qpsvm.solve(X, y).margin, rel=1e-6)
+    assert model.info.iterations < 20_000
