@@ -17,6 +17,7 @@ from qpsvm.svm.api import solve
 from qpsvm.svm.inputs import read_rows, read_weights
 from qpsvm.svm.kernels import Kernel
 from qpsvm.svm.labels import encode, read_labels
+from qpsvm.svm.large import refuse_out_of_memory
 from qpsvm.svm.model import Model
 
 # The seconds that each row spends on repeats.
@@ -129,6 +130,7 @@ def compare(
     checked_settings(tol, 0.0, None, time_limit, None)
     if time_limit == 0:
         raise InputError("time_limit must be positive, or None")
+    refuse_out_of_memory(X, compare=True)
     entries = _entries(backends)
     problem = partial(solve, X, y, C=C, kernel=kernel, fit_intercept=fit_intercept)
     problem = partial(problem, sample_weight=sample_weight, tol=tol, time_limit=time_limit)

@@ -15,6 +15,7 @@ from qpsvm.extras import require_extra
 from qpsvm.svm.api import solve
 from qpsvm.svm.inputs import read_rows, read_weights
 from qpsvm.svm.kernels import RBF, Expansion, Kernel, Polynomial, Precomputed
+from qpsvm.svm.large import refuse_unloaded
 from qpsvm.svm.model import Model
 
 require_extra("sklearn", "sklearn")
@@ -108,6 +109,7 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._check_voting()
+        refuse_unloaded("X", X)
         with _as_input_error():
             X, y = validate_data(self, X, y, **_ACCEPTED)
             check_classification_targets(y)
@@ -245,6 +247,7 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _pair_scores(self, X: Any) -> Floats:
         """A column for each pair, positive for its second class."""
         check_is_fitted(self)
+        refuse_unloaded("X", X)
         with _as_input_error():
             X = validate_data(self, X, reset=False, **_ACCEPTED)
         return np.column_stack([model.decision_function(X) for model in self.models_])

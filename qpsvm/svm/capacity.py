@@ -15,6 +15,7 @@ from qpsvm.qp.status import Status
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.inputs import FeatureNames, check_finite, read_rows
 from qpsvm.svm.kernels import Kernel, Precomputed, anchors_of, evaluate, kernel_product
+from qpsvm.svm.large import refuse_out_of_memory
 from qpsvm.svm.model import Model
 from qpsvm.tolerances import LARGEST_SPREAD, OUTSIDE_BALL, SMALLEST_SPREAD
 
@@ -34,6 +35,7 @@ def enclosing_ball(X: Any) -> tuple[Floats, float]:
     ----------
     X : (n, d) array, list, frame or sparse matrix
     """
+    refuse_out_of_memory(X, enclosing_ball=True)
     space = _Euclidean(_read(X)[0])
     rows, weights, _ = _smallest_ball(space)
     centre = space.origin + space.mean(rows, weights)
@@ -50,6 +52,7 @@ def capacity(X: Any, model: Model) -> float:
     """
     if not isinstance(model, Model):
         raise InputError(f"model must be a Model, not {type(model).__name__}")
+    refuse_out_of_memory(X, capacity=True)
     rows, names = _read(X)
     model.check_features(rows.shape[1], names)
     space = _Euclidean(rows) if model.kernel is None else _FeatureSpace(rows, model.kernel)

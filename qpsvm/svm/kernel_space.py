@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
+from qpsvm.compiled.threads import blocks
 from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.validation import as_hessian
@@ -18,12 +19,14 @@ from qpsvm.svm.kernels import (
     kernel_product,
 )
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import Effort, WorkingSet, rows_for_gram
+from qpsvm.svm.subproblem import Effort, Pool, WorkingSet, rows_for_gram
 
 # Bytes for each entry of the working set's kernel matrix, factors and copies included.
 _OWN_BYTES, _EXTERNAL_BYTES = 32, 160
 # Up to this many support vectors all stay in the working set, with or without slack.
 UNPOOLED = 4000
+# The time limit is checked after this many kernel values: about a tenth of a second.
+_VALUES_PER_CHECK = 1 << 25
 
 
 class KernelSpace(NamedTuple):
@@ -40,15 +43,18 @@ class KernelSpace(NamedTuple):
 
     def rows_to_keep(self, free: int, before: int, count: int) -> float:
         """How many of `count` rows to work on, when `before` rows had `free` on the margin."""
+        total = self.source.shape[0]
+        if self.external and before < total:
+            # Each larger sample would take it seconds, so do not wait for the one that cannot fit.
+            _require_external(min(round(rows_for_gram(free, before, total)), total))
         return rows_for_gram(free, before, count)
 
     def form(self, working: WorkingSet, effort: Effort, settings: Settings) -> Form:
         """Compute the working set's kernel matrix."""
         count = len(working.signs)
-        what = f"the whole kernel matrix of {count:,} working rows"
         if self.external:
-            instead = 'use backend="active_set", or fewer rows'
-            require_memory(_EXTERNAL_BYTES * count**2, f"an external backend, on {what},", instead)
+            _require_external(count)
+        what = f"the whole kernel matrix of {count:,} working rows"
         require_memory(
             _OWN_BYTES * count**2, what, "use fewer rows, a smaller gamma or a smaller C"
         )
@@ -75,15 +81,27 @@ class KernelSpace(NamedTuple):
         return np.asarray(as_hessian(gram, "the kernel matrix"))
 
     def _with_pools(self, X: Matrix, gram: Floats, working: WorkingSet) -> Floats:
-        whole = np.empty((len(working.signs),) * 2)
-        whole[: len(gram), : len(gram)] = gram
+        """Border `gram` with a line for each pool's mean."""
+        whole, count = np.pad(gram, (0, len(working.pools))), len(gram)
+        self.source.meter.begin_pass()
         for i, pool in enumerate(working.pools):
-            earlier = working.pools[: i + 1]
-            groups = [working.rows, *(other.rows for other in earlier)]
-            anchors = anchors_of(self.kernel, X, pool.rows)
-            first, *rest = (kernel_product(self.kernel, X[g], anchors, pool.shares) for g in groups)
-            line = np.append(
-                first, [p.shares @ part for p, part in zip(earlier, rest, strict=True)]
-            )
-            whole[len(line) - 1, : len(line)] = whole[: len(line), len(line) - 1] = line
+            line = whole[count + i]
+            line[:count] = self._against(X, working.rows, pool)
+            for j, other in enumerate(working.pools[:i]):
+                line[count + j] = other.shares @ self._against(X, other.rows, pool)
+            line[count + i] = pool.shares @ self._against(X, pool.rows, pool)
+            whole[:, count + i] = line
         return whole
+
+    def _against(self, X: Matrix, rows: Indices, pool: Pool) -> Floats:
+        """The inner products of `rows` with a pool's mean."""
+        anchors, parts = anchors_of(self.kernel, X, pool.rows), []
+        for block in blocks(len(rows), _VALUES_PER_CHECK // len(pool.rows)):
+            self.source.meter.check_time()
+            parts.append(kernel_product(self.kernel, X[rows[block]], anchors, pool.shares))
+        return np.concatenate(parts)
+
+
+def _require_external(count: int) -> None:
+    what = f"an external backend, on the whole kernel matrix of about {count:,} working rows,"
+    require_memory(_EXTERNAL_BYTES * count**2, what, 'use backend="active_set", or fewer rows')

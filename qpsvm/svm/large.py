@@ -48,8 +48,8 @@ def refuse_unloaded(name: str, value: Any) -> None:
         return
     if is_dask_array(value):
         raise InputError(
-            f"{name} is a Dask array, which only solve, is_separable, predict, decision_function "
-            f"and distance take; if it fits in memory, pass {name}.compute()"
+            f"{name} is a Dask array, which only solve, is_separable and a Model's predictions "
+            f"take; if it fits in memory, pass {name}.compute()"
         )
     instead = f"{name}.to_dask_array()" if hasattr(value, "to_dask_array") else "a Dask array"
     raise InputError(

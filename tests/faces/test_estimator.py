@@ -1,5 +1,6 @@
 import pickle
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +57,26 @@ def linear(A, B):
 def test_a_soft_margin_passes_every_check(kernel):
     results = check_estimator(MaxMarginClassifier(C=1.0, kernel=kernel), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause", "most"),
+    [("precomputed", "not positive semidefinite", 2), ("poly", "standardise the features", 3)],
+)
+def test_other_kernels_fail_only_the_checks_whose_data_they_must_refuse(kernel, cause, most):
+    results = check_estimator(MaxMarginClassifier(C=1.0, kernel=kernel), on_skip=None, on_fail=None)
+    errors = [result["exception"] for result in results if result["status"] == "failed"]
+    assert len(errors) <= most
+    assert all(cause in str(error.__cause__ or error) for error in errors)
+
+
+def test_lazy_data_is_refused_before_it_is_computed():
+    X, y = clouds(2)
+    lazy = dask.array.from_array(X).map_blocks(pytest.fail, meta=X[:0])
+    fitted = MaxMarginClassifier(C=1).fit(X, y)
+    for call in (lambda: fitted.predict(lazy), lambda: fitted.fit(lazy, y)):
+        with pytest.raises(qpsvm.InputError, match="Dask array"):
+            call()
 
 
 def test_the_hard_margin_fails_only_on_inseparable_data():

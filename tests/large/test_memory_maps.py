@@ -53,7 +53,19 @@ def test_a_small_map_is_an_ordinary_array(tmp_path):
     assert model.objective == qpsvm.solve(X, y, C=1.0).objective
 
 
-@pytest.mark.parametrize("name", ["C", "kernel", "sample_weight", "compile_qp", "project"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "C",
+        "kernel",
+        "sample_weight",
+        "compile_qp",
+        "project",
+        "compare",
+        "enclosing_ball",
+        "capacity",
+    ],
+)
 def test_a_large_map_is_refused_what_would_load_it(tmp_path, problem, name):
     X = np.memmap(tmp_path / "X", np.float64, "w+", shape=(LARGE_MAP_BYTES // 48 + 1, 6))
     calls = {
@@ -62,6 +74,9 @@ def test_a_large_map_is_refused_what_would_load_it(tmp_path, problem, name):
         "sample_weight": lambda: qpsvm.solve(X, None, sample_weight=X[:, 0]),
         "compile_qp": lambda: qpsvm.compile_qp(X, None),
         "project": lambda: problem[2].project(X),
+        "compare": lambda: qpsvm.compare(X, None),
+        "enclosing_ball": lambda: qpsvm.enclosing_ball(X),
+        "capacity": lambda: qpsvm.capacity(X, problem[2]),
     }
     with pytest.raises(qpsvm.InputError, match=f"{name} is not supported .* memory map"):
         calls[name]()
