@@ -1,8 +1,11 @@
 """A limit raises, and hands over the best model so far."""
 
+import time
+
 import pytest
 
 import qpsvm
+from benchmarks.workloads import overlapping, separable, text_like
 from tests.svm.checks import assert_optimal, every_backend, every_shape, problem
 
 
@@ -46,3 +49,28 @@ def test_the_tolerance_is_met(shape, tol):
 def test_is_separable_does_not_guess():
     with pytest.raises(qpsvm.ConvergenceError):
         qpsvm.is_separable(*problem("overlap"), max_iter=1)
+
+
+@every_backend
+def test_time_runs_out_in_the_middle_of_a_solve(backend):
+    X, y = problem("tall")
+
+    def dawdle(progress):
+        time.sleep(max(0.3 - progress.seconds, 0))
+
+    with pytest.raises(qpsvm.ConvergenceError, match="time_limit"):
+        qpsvm.solve(X, y, backend, time_limit=0.2, progress=dawdle)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: separable(6000, 1000), {}),
+        (lambda: text_like(40_000, 200_000), {}),
+        (lambda: overlapping(20_000, 10), {"C": 100, "kernel": qpsvm.RBF(0.5)}),
+    ],
+    ids=["dense", "sparse", "kernel"],
+)
+def test_a_long_solve_stops_at_its_time_limit(make, options):
+    with pytest.raises(qpsvm.ConvergenceError, match="time_limit"):
+        qpsvm.solve(*make(), time_limit=0.02, **options)

@@ -1,0 +1,15 @@
+"""A slice of the stress run, whose answers are checked without qpsvm's certificate."""
+
+import pytest
+
+from benchmarks.svm.stress import run
+from tests.svm.checks import EXTERNAL
+
+
+@pytest.mark.parametrize(
+    ("backend", "count"), [("active_set", 2000), *((b, 100) for b in EXTERNAL)]
+)
+def test_no_answer_is_wrong_and_few_are_undecided(backend, count):
+    outcomes = run(backend, count, seed=0)
+    assert (outcomes["wrong"], outcomes["crash"]) == (0, 0)
+    assert outcomes["undecided"] <= 1 + count // 500
