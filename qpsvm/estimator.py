@@ -14,13 +14,22 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.extras import require_extra
 from qpsvm.svm.api import solve
 from qpsvm.svm.inputs import read_rows, read_weights
-from qpsvm.svm.kernels import RBF, Expansion, Kernel, Polynomial, Precomputed
+from qpsvm.svm.kernels import (
+    RBF,
+    Expansion,
+    Kernel,
+    Polynomial,
+    Precomputed,
+    anchors_of,
+    kernel_product,
+)
 from qpsvm.svm.large import refuse_unloaded
 from qpsvm.svm.model import Model
 
 require_extra("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.preprocessing import LabelEncoder  # noqa: E402
 from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.sparsefuncs import mean_variance_axis  # noqa: E402
@@ -112,9 +121,10 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         refuse_unloaded("X", X)
         with _as_input_error():
             X, y = validate_data(self, X, y, **_ACCEPTED)
-            check_classification_targets(y)
-            classes, codes = np.unique(y, return_inverse=True)
-            class_weight = compute_class_weight(self.class_weight, classes=classes, y=y)
+            classes, codes = _encode(y)
+            class_weight = np.ones(len(classes))
+            if self.class_weight is not None:
+                class_weight = compute_class_weight(self.class_weight, classes=classes, y=y)
         X, _ = read_rows(X)
         given = np.ones(len(y)) if sample_weight is None else read_weights(sample_weight, len(y))
         _check_classes(classes, class_weight, np.bincount(codes, given))
@@ -138,7 +148,10 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The class that wins the most pairs, for each row."""
-        votes = _tally(self._pair_scores(X), len(self.classes_), self.break_ties)
+        scores = self._pair_scores(X)
+        if len(self.classes_) == 2:
+            return np.asarray(self.classes_.take(scores[:, 0] > 0))
+        votes = _tally(scores, len(self.classes_), self.break_ties)
         return np.asarray(self.classes_[votes.argmax(axis=1)])
 
     @property
@@ -248,9 +261,24 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A column for each pair, positive for its second class."""
         check_is_fitted(self)
         refuse_unloaded("X", X)
-        with _as_input_error():
-            X = validate_data(self, X, reset=False, **_ACCEPTED)
-        return np.column_stack([model.decision_function(X) for model in self.models_])
+        linear = self.models_[0].kernel is None
+        with _as_input_error():  # A linear model checks each value as it scores.
+            X = validate_data(self, X, reset=False, ensure_all_finite=not linear, **_ACCEPTED)
+        if len(self.models_) > 1 and not linear:
+            scores = self._shared_kernel_scores(read_rows(X)[0])
+            if np.isfinite(scores).all():  # Otherwise the models say what is wrong.
+                return scores
+        return np.array([model.decision_function(X) for model in self.models_]).T
+
+    def _shared_kernel_scores(self, X: Matrix) -> Floats:
+        """Pairs share support vectors, so take the kernel against each class's only once."""
+        kernel, parts = self.models_[0].kernel, []
+        for own in np.split(np.arange(len(self.support_)), np.cumsum(self.n_support_)[:-1]):
+            rows = self.support_[own] if isinstance(kernel, Precomputed) else own
+            anchors = anchors_of(kernel, self.support_vectors_, rows)
+            parts.append(kernel_product(kernel, X, anchors, self.dual_coef_[:, own].T).T)
+        sums = np.array([parts[i][j - 1] + parts[j][i] for i, j in _pairs(len(parts))])
+        return np.asarray(-(sums.T + self.intercept_))
 
 
 @contextmanager
@@ -259,6 +287,18 @@ def _as_input_error() -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(str(error)) from error
+
+
+def _encode(y: Array) -> tuple[Array, Indices]:
+    """The sorted classes, and each row's place among them."""
+    encoder = LabelEncoder()
+    try:
+        codes, classes = encoder.fit_transform(y), encoder.classes_
+        # The check sorts what it is given, and needs only to see whether labels repeat.
+        check_classification_targets(np.resize(classes, min(len(y), 2 * len(classes))))
+    except TypeError as error:
+        raise ValueError(f"y's labels are missing or of mixed types: {error}") from None
+    return classes, codes
 
 
 def _pairs(count: int) -> Iterator[tuple[int, int]]:
@@ -291,13 +331,13 @@ def _variance(X: Matrix, weights: Floats) -> float:
 
 def _tally(scores: Floats, count: int, break_ties: bool) -> Floats:
     """Each class's votes. To break ties, add its confidence as under a third of a vote."""
-    votes, confidence = np.zeros((2, len(scores), count))
-    for (i, j), score in zip(_pairs(count), scores.T, strict=True):
-        votes[:, i] += score <= 0
-        votes[:, j] += score > 0
-        confidence[:, i] -= score
-        confidence[:, j] += score
+    first, second = np.triu_indices(count, 1)
+    sides = np.zeros((len(first), count))
+    sides[np.arange(len(first)), [first, second]] = [[-1], [1]]
+    # Each class begins with the votes of the pairs in which it is first.
+    votes = np.arange(count)[::-1] + (scores > 0) @ sides
     if break_ties:
+        confidence = scores @ sides
         votes += confidence / (3 * (np.abs(confidence) + 1))
     return np.asarray(votes)
 

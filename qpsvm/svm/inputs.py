@@ -1,6 +1,7 @@
 """Reading X and the sample weights as people hold them, without copying what need not be."""
 
 import math
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +13,9 @@ from qpsvm.errors import InputError
 from qpsvm.svm.large import refuse_unloaded
 
 FeatureNames = tuple[str, ...] | None
+
+# Converting these to float would succeed, and the loss would go unnoticed.
+_LOSSY = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64)
 
 
 def read_rows(X: Any) -> tuple[Matrix, FeatureNames]:
@@ -62,11 +66,13 @@ def real_array(name: str, value: Any, columns: FeatureNames = None) -> Array:
 
 
 def _read_objects(name: str, array: Array, columns: FeatureNames) -> Floats:
+    if not any(issubclass(kind, _LOSSY) for kind in set(map(type, array.flat))):
+        with suppress(TypeError, ValueError, OverflowError):  # The loop finds where.
+            return array.astype(np.float64)
     numbers = np.empty(array.shape)
     for where, value in np.ndenumerate(array):
         try:
-            # float() would accept these, and the loss would go unnoticed.
-            if isinstance(value, str | bytes | np.complexfloating):
+            if isinstance(value, _LOSSY):
                 raise TypeError
             numbers[where] = math.nan if value is None else float(value)
         except (TypeError, ValueError, OverflowError):

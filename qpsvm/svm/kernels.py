@@ -47,20 +47,19 @@ class RBF:
         """Prepare for many blocks of rows."""
         B = _operand(anchors)
         centre = None if sparse.issparse(B) or not len(B) else B[0]
-        b, b_squares = _about(B, centre)
-        # With these columns, one product gives the whole exponent.
-        right = _with_columns(2 * self.gamma * b, -self.gamma, -self.gamma * b_squares).T
+        right, b_squares = _extended(B, centre, -2)
+        right = right.T.tocsr() if sparse.issparse(right) else right.T
         largest = self.gamma * b_squares.max(initial=0.0)
 
         def fill(rows: Matrix, out: Floats) -> None:
             A = _like(B, rows)
-            a, a_squares = _about(A, centre)
-            _multiply(_with_columns(a, a_squares, 1.0), right, out)
+            left = _extended(A, centre, -1)[0]
+            left *= 2 * self.gamma
+            _multiply(left, right, out)
             if largest > _LARGE_EXPONENT:
                 i, j = np.nonzero(out > _VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
-                    squares = _about(A[i[pairs]] - B[j[pairs]], None)[1]
-                    out[i[pairs], j[pairs]] = -self.gamma * squares
+                    out[i[pairs], j[pairs]] = -self.gamma * _squares(A[i[pairs]] - B[j[pairs]])
             np.exp(out, out=out)
 
         return fill
@@ -88,10 +87,10 @@ class Polynomial:
     def against(self, anchors: Matrix) -> Filler:
         """Prepare for many blocks of rows."""
         B = _operand(anchors)
-        right = (self.gamma * B).T
+        right = B.T.tocsr() if sparse.issparse(B) else B.T
 
         def fill(rows: Matrix, out: Floats) -> None:
-            _multiply(_like(B, rows), right, out)
+            _multiply(self.gamma * _like(B, rows), right, out)
             out += self.coef0
             # Squaring and multiplying is many times faster than NumPy's general power.
             base = out.copy()
@@ -146,8 +145,8 @@ def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix) -> Floats:
 
 
 def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) -> Floats:
-    """K(X, anchors)·weights, in the memory of one block."""
-    product = np.zeros(X.shape[0])
+    """K(X, anchors)·weights, for a vector or a matrix of weights, in the memory of one block."""
+    product = np.zeros((X.shape[0], *weights.shape[1:]))
     if len(weights) and len(product):
         fill, pieces = _filler(kernel, anchors), _row_blocks(len(product), len(weights))
         values = np.empty((-(-len(product) // len(pieces)), len(weights)))
@@ -223,19 +222,25 @@ def _like(operand: Matrix, rows: Matrix) -> Matrix:
     return sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(operand) else dense(rows)
 
 
-def _about(rows: Matrix, centre: Floats | None) -> tuple[Matrix, Floats]:
-    """The rows less `centre`, and their squared lengths."""
-    rows = rows if centre is None else rows - centre
-    return rows, rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows)
+def _squares(rows: Matrix) -> Floats:
+    return np.asarray(rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows))
 
 
-def _with_columns(rows: Matrix, *columns: Floats | float) -> Matrix:
-    extra = np.empty((rows.shape[0], len(columns)))
-    for j, column in enumerate(columns):
-        extra[:, j] = column
+def _extended(rows: Matrix, centre: Floats | None, place: int) -> tuple[Matrix, Floats]:
+    """The rows less `centre` with two more columns, and their squared lengths.
+
+    The column at `place` holds −½‖x‖² and the other 1, so that the product of rows extended in
+    opposite ways is −½‖x − z‖².
+    """
     if sparse.issparse(rows):
-        return sparse.hstack([rows, sparse.csr_array(extra)], format="csr")
-    return np.hstack([rows, extra])
+        squares, extra = _squares(rows), np.ones((rows.shape[0], 2))
+        extra[:, place] = -squares / 2
+        return sparse.hstack([rows, sparse.csr_array(extra)], format="csr"), squares
+    whole = np.empty((len(rows), rows.shape[1] + 2))
+    squares = _squares(np.subtract(rows, 0.0 if centre is None else centre, out=whole[:, :-2]))
+    whole[:, -2:] = 1.0
+    whole[:, place] = -squares / 2
+    return whole, squares
 
 
 def _multiply(left: Matrix, right: Matrix, out: Floats) -> None:

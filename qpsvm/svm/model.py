@@ -152,8 +152,9 @@ class Model:
         if not w.any():
             raise InputError("w is 0, so there is no hyperplane to project onto; use a larger C")
         require_memory(16 * rows.shape[0] * len(w), "the dense projection", "project fewer rows")
-        steps = self.distance(rows)[:, None] * (w * self.margin)
-        return (rows.toarray() if sparse.issparse(rows) else rows) - steps  # type: ignore[no-any-return]
+        points = np.outer(self.distance(rows), -self.margin * w)
+        points += rows.toarray() if sparse.issparse(rows) else rows
+        return points
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a versioned `.npz` file, for `qpsvm.load`."""

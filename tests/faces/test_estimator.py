@@ -222,3 +222,21 @@ def test_bad_weights_are_named():
         MaxMarginClassifier(C=1).fit(X, y, sample_weight=y != "c")
     with pytest.raises(qpsvm.InputError, match="row 89"):
         MaxMarginClassifier(C=1).fit(X, y, sample_weight=[1] * 89 + [-1])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_matrix])
+def test_pair_scores_are_those_of_the_certified_models(kernel, hold):
+    X, y = clouds(4)
+    fitted = MaxMarginClassifier(C=1, kernel=kernel, decision_function_shape="ovo").fit(hold(X), y)
+    expected = np.column_stack([-model.decision_function(X) for model in fitted.models_])
+    assert_allclose(fitted.decision_function(hold(X)), expected, atol=1e-12)
+    X[5, 2] = np.inf
+    with pytest.raises(qpsvm.InputError, match="infinity"):
+        fitted.predict(hold(X))
+
+
+@pytest.mark.parametrize("labels", [["a", 1], ["a", None], [0.5, 1.5]], ids=str)
+def test_labels_that_are_not_classes_are_refused(labels):
+    with pytest.raises(qpsvm.InputError, match="label"):
+        MaxMarginClassifier().fit([[0], [1]], np.array(labels, object))
