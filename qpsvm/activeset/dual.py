@@ -1,5 +1,6 @@
 """Solving a dual given by dense rows: a start, if one pays, and then the pivot loop."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from qpsvm.activeset.state import (
     view_state,
 )
 from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import dot
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import NEARLY_DEPENDENT
@@ -25,8 +28,6 @@ from qpsvm.tolerances import NEARLY_DEPENDENT
 # From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
 # and up to this many it does so fast enough for Ctrl-C.
 _BULK_ROWS = range(200, 2000)
-
-
 _PIVOTS_PER_VIOLATION = 4
 
 
@@ -46,7 +47,7 @@ def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> D
     if dual.lower.any() or bounded.any() != bounded.all():
         return pivot_from(dual, settings, start)
     affordable = _interior_cost_in_pivots(count, width)
-    expected = min(2 * count, 4 * width) + (count // 2 if bounded[0] else 0)
+    expected = _cold_pivots(count, width, bounded[0])
     if start is not None and expected > affordable:
         expected = _PIVOTS_PER_VIOLATION * _violations(dual, _feasible(dual, start))
     spent = 0
@@ -77,13 +78,19 @@ def _violations(dual: Dual, start: Floats) -> int:
 
 def _feasible(dual: Dual, start: Floats) -> Floats:
     start = np.clip(start, dual.lower, dual.upper)
-    return balanced(start, dual.rows[:, -1], dual.upper) if dual.intercept else start
+    return balanced(start, dual.rows[:, -1].copy(), dual.upper) if dual.intercept else start
+
+
+def _cold_pivots(count: int, width: int, bounded: bool) -> int:
+    """About how many pivots a solve from nothing takes, from measurements."""
+    to_vertex = min(0.75 * count, width * (0.5 + 1.2 * math.log1p(count / width)))
+    return int(to_vertex + 0.7 * count * bounded)
 
 
 def _interior_cost_in_pivots(count: int, width: int) -> int:
     """From measured costs, in nanoseconds. The guess works on all its rows for about 7 steps."""
     guess = 15 * (200_000 + width**3 // 40) + 7 * count * (60 + 4 * width + width**2 // 60)
-    pivot = 600 + (8 * min(count, width) + count // 8) * (width + 16) // 11
+    pivot = 600 + (4 * min(count, width) + count // 8) * (width + 16) // 11
     return guess // pivot
 
 
@@ -101,18 +108,25 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
 
 def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
     """Lower non-negative multipliers until border·multipliers = 0, keeping most on their bounds."""
-    imbalance = float(border @ multipliers)
-    shares = np.maximum(np.sign(imbalance) * border, 0.0) * multipliers
-    inside = np.where(multipliers < upper, shares, 0.0)
-    total = inside.sum()
-    if total >= abs(imbalance):
-        return np.where(
-            inside > 0, multipliers * (1 - abs(imbalance) / (total or 1.0)), multipliers
-        )
-    shares -= inside
-    kept = np.clip(np.cumsum(shares) - (abs(imbalance) - total), 0.0, shares)
-    fraction = np.divide(kept, shares, out=np.ones(len(shares)), where=shares > 0)
-    return np.where(inside > 0, 0.0, multipliers * fraction)
+    lowered = multipliers.copy()
+    _balance(lowered, border, upper)
+    return lowered
+
+
+@kernel
+def _balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
+    imbalance, inside = dot(border, multipliers), 0.0
+    excess, sense = abs(imbalance), math.copysign(1.0, imbalance)
+    for i in range(len(border)):
+        inside += max(sense * border[i], 0.0) * multipliers[i] * (multipliers[i] < upper[i])
+    kept, excess = 1 - min(excess / inside, 1.0) if inside > 0 else 1.0, excess - inside
+    for i in range(len(border)):
+        share = sense * border[i] * multipliers[i]
+        if share > 0 and multipliers[i] < upper[i]:
+            multipliers[i] *= kept
+        elif share > 0 and excess > 0:
+            multipliers[i] *= 1 - min(excess / share, 1.0)
+            excess -= share
 
 
 def factor_in_bulk(dual: Dual, state: State) -> None:

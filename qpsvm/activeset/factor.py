@@ -16,7 +16,7 @@ _MAX_SWEEPS = 4
 @subkernel
 def append(factor: Factor, size: int, row: Floats, coefficients: Floats) -> bool:
     """Add `row`, or return False and write it as Σ coefficientsᵢ × active row i."""
-    widen(factor.magnitude, row, 0.0)
+    widen(factor.magnitude, row)
     coefficients = coefficients[:size]
     length = _orthogonalise(factor, row, coefficients)
     full = size == len(factor.basis)

@@ -122,6 +122,13 @@ class Span(NamedTuple):
             name = f"llvm.masked.store.v{self.count}f64.p0"
             _call(builder, name, ir.VoidType(), value, address, _LANE_INDEX(1), self.mask)
 
+    def prefetch(self, data: Any) -> None:
+        """Start bringing the first entry into the cache."""
+        address = self.builder.bitcast(self.builder.gep(data, [self.start]), cgutils.voidptr_t)
+        for_reading, keep_near, as_data = map(_LANE_INDEX, (0, 3, 1))
+        hints = for_reading, keep_near, as_data
+        _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
     def filled(self, scalar: Any) -> Lanes:
         """A number in every lane."""
         return Lanes(self.builder, broadcast(self.builder, scalar, self.count))

@@ -58,6 +58,16 @@ def _vectorised(formula: Function) -> Function:
     return cast(Function, primitive(formula.__name__, partial(_sweep, formula)))
 
 
+def _emit_prefetch(builder: Any, native: int, array: Any) -> None:
+    per_line = builder.udiv(INDEX(64), array.itemsize)
+    with cgutils.for_range_slice(builder, INDEX(0), array.nitems, per_line) as (start, _):
+        Span(builder, start, 1).prefetch(array.data)
+
+
+prefetch = primitive("prefetch", _emit_prefetch)
+"""prefetch(array) starts bringing it into the cache."""
+
+
 @_vectorised
 def dot(a: Any, b: Any) -> Any:
     """Σ aᵢbᵢ."""
@@ -119,9 +129,15 @@ def add_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
 
 
 @_vectorised
-def widen(out: Any, x: Any, centre: Any) -> Any:
-    """out = max(out, |x − centre|), where `centre` is an array or a number."""
-    return (out.maximum(abs(x - centre)),)
+def add_and_widen(total: Any, reach: Any, factor: Any, x: Any, centre: Any) -> Any:
+    """total += factor · (x − centre), and reach = max(reach, |x − centre|)."""
+    return total + factor * (x - centre), reach.maximum(abs(x - centre))
+
+
+@_vectorised
+def widen(out: Any, x: Any) -> Any:
+    """out = max(out, |x|)."""
+    return (out.maximum(abs(x)),)
 
 
 @_vectorised

@@ -1,8 +1,9 @@
 """Spreading work that releases the GIL over the cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,15 +19,35 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     The threads last only for the call, so it is safe to fork after it and to run it concurrently,
     which none of numba's own threading layers always is.
     """
+    if len(items) <= 1:
+        return [function(item) for item in items]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(len(items), cores or 1, _MAX_THREADS)
-    if threads <= 1:
-        return [function(item) for item in items]
-    pool = ThreadPoolExecutor(threads)
+    pending = enumerate(items)
+    results: dict[int, Result] = {}
+    failures: dict[int, Exception] = {}
+
+    def drain() -> None:
+        for position, item in pending:
+            try:
+                results[position] = function(item)
+            except Exception as error:
+                failures[position] = error
+                deque(pending, maxlen=0)
+
+    # The caller works too, because an executor's hand-overs cost as much as a pass over 10 MB.
+    others = [Thread(target=drain) for _ in range(threads - 1)]
     try:
-        return list(pool.map(function, items))
+        for thread in others:
+            thread.start()
+        drain()
     finally:
-        pool.shutdown(cancel_futures=True)
+        deque(pending, maxlen=0)
+        for thread in filter(Thread.is_alive, others):
+            thread.join()
+    if failures:
+        raise failures[min(failures)]
+    return [results[position] for position in range(len(items))]
 
 
 def blocks(count: int, size: int) -> list[slice]:

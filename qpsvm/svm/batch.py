@@ -13,7 +13,7 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
-from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, solve_small, workspace
+from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, is_wide, solve_small, workspace
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import read_flag, real_array
 from qpsvm.svm.labels import encode, label_array
@@ -84,10 +84,10 @@ def solve_batch(
     def work(block: slice) -> None:
         if settings.seconds_left:
             outputs = (verdicts[block], planes[block], numbers[block])
-            scratch = workspace(count, width)
+            scratch = workspace(count, width, width)
             _solve_each(dense(X[block]), signs[block], intercept, settings.tol, *scratch, *outputs)
 
-    if is_small(count, width):
+    if is_small(count, width) and not is_wide(count, width):
         map_in_threads(work, blocks(problems, _WORK_PER_BLOCK // (count * (width + 2) ** 2)))
     for i in np.flatnonzero(verdicts == UNDECIDED):
         try:
@@ -150,7 +150,7 @@ def _solve_each(
 ) -> None:
     centre, w = values[: X.shape[2]], values[X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        summary = solve_small(X[i], signs[i], intercept, tol, floats, integers, values, lists)
+        summary = solve_small(X[i], X[i], signs[i], intercept, tol, floats, integers, values, lists)
         verdicts[i], _, _, _, offset, objective, certificate = summary
         if verdicts[i] == OPTIMAL:
             assign(planes[i, 0], 1.0, centre)

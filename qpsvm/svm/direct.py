@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.gram import rows_of_gram
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
 from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
 from qpsvm.arrays import Array, Floats, Indices, Signs
@@ -28,12 +29,12 @@ from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
-from qpsvm.svm.subproblem import NARROW
 from qpsvm.tolerances import LARGEST_SPREAD, ON_MARGIN, SMALLEST_SPREAD
 
 OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
-_MAX_NUMBERS = 1 << 18
+_MAX_NUMBERS, _MAX_WORK = 1 << 19, 1 << 26
+_MAX_WIDE_ROWS, _MAX_WIDE_NUMBERS = 150, 1 << 23
 # Several times what a solve takes, and still a small fraction of a second.
 _PIVOTS_PER_COLUMN = 40
 _NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
@@ -63,18 +64,31 @@ _TARGETS, _LOWER, _UPPER, _COEFFICIENTS, _SCORES = range(5)
 
 def is_small(count: int, width: int) -> bool:
     """Whether this route is the quicker one."""
-    return width <= NARROW and count * (width + 64) <= _MAX_NUMBERS
+    if is_wide(count, width):
+        return count <= _MAX_WIDE_ROWS and count * width <= _MAX_WIDE_NUMBERS
+    return count * (width + 24) <= _MAX_NUMBERS and count * min(count, width) * width <= _MAX_WORK
 
 
-def workspace(count: int, width: int) -> tuple[Floats, Indices, Floats, Indices]:
-    """The scratch and output arrays of `solve_small`."""
-    n_floats, n_integers = buffer_sizes(count, width + 1)
+def is_wide(count: int, width: int) -> bool:
+    """Whether to pivot in the span of the rows, not in their features."""
+    return width > 2 * count + 64
+
+
+def workspace(count: int, width: int, span: int) -> tuple[Floats, Indices, Floats, Indices]:
+    """The scratch and output arrays of `solve_small`, for points with `span` coordinates."""
+    n_floats, n_integers = buffer_sizes(count, span + 1)
     return (
-        np.empty(n_floats + count * (width + 6) + 2 * width),
+        np.empty(n_floats + count * (span + 6) + 2 * width),
         np.empty(n_integers, np.int64),
         np.empty(2 * width + count),
         np.empty(2 * count, np.int64),
     )
+
+
+def _spanning_points(X: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        gram = X @ X.T
+    return rows_of_gram(gram) if math.isfinite(gram.trace()) else X
 
 
 def solve_directly(
@@ -83,9 +97,10 @@ def solve_directly(
     """The certified model, or rows that show that there is none, or None if undecided."""
     began = perf_counter()
     count, width = shape = X.shape
-    floats, integers, values, lists = workspace(count, width)
+    points = _spanning_points(X) if is_wide(count, width) else X
+    floats, integers, values, lists = workspace(count, width, points.shape[1])
     verdict, n_support, n_on_margin, pivots, offset, objective, certificate = solve_small(
-        X, signs, intercept, tol, floats, integers, values, lists
+        X, points, signs, intercept, tol, floats, integers, values, lists
     )
     support, alpha = lists[:n_support], values[2 * width : 2 * width + n_support]
     if verdict != OPTIMAL:
@@ -114,6 +129,7 @@ def solve_directly(
 @kernel
 def solve_small(
     X: Floats,
+    points: Floats,
     signs: Signs,
     intercept: bool,
     tol: float,
@@ -122,36 +138,38 @@ def solve_small(
     values: Floats,
     lists: Indices,
 ) -> Summary:
-    """Condition, pivot and judge.
+    """Condition `points`, pivot, and judge on X. They are X, or have the same inner products.
 
     `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
     its middle the rows on the margin.
     """
-    count, width = X.shape
-    scratch = _carve(floats, count, width, intercept)
+    count, width, span = len(X), X.shape[1], points.shape[1]
+    scratch = _carve(floats, count, width, span, intercept)
     rows, by_row = scratch.rows, scratch.by_row
     centre, w, alpha = values[:width], values[width : 2 * width], values[2 * width :]
     nothing = (0, 0, 0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
-    if not _prepare(X, signs, intercept, centre, scratch):
+    if not _prepare(points, signs, intercept, centre[:span], scratch):
         return (UNDECIDED, *nothing)
     integers[CAPACITY], integers[WIDTH] = rows.shape
     clear(scratch.state, integers)
     state = unpack(scratch.state, integers)
     dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
-    outcome = pivot(dual, state, _PIVOTS_PER_COLUMN * (width + 4))
+    outcome = pivot(dual, state, _PIVOTS_PER_COLUMN * (span + 4))
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])
     total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)
     if outcome == PAUSED or size == 0:
         return (UNDECIDED, *nothing)
-    if outcome == INFEASIBLE and intercept:
-        assign(centre, 1.0, X[lists[0]])
+    offset = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0
+    if outcome == INFEASIBLE or span < width:
+        assign(centre, 1.0 * intercept, X[lists[0]])
+        offset = intercept * signs[lists[0]] * dot(rows[lists[0]], state.point)
     accumulate(X, lists[:size], by_row[_COEFFICIENTS], centre, scratch.difference, scratch.reach)
     if outcome == INFEASIBLE:
         proved = means_coincide(total, scratch.difference, scratch.reach)
         return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
-    assign(w, 1.0, state.point)
-    offset, squared = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0, dot(w, w)
+    assign(w, 1.0, scratch.difference if span < width else state.point)
+    squared = dot(w, w)
     evidence = weigh(total, scratch.difference, scratch.reach, w, offset)
     score_rows(X, centre, w, offset, by_row[_SCORES])
     lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, evidence[4], lists[count:])
@@ -161,12 +179,12 @@ def solve_small(
 
 
 @subkernel
-def _carve(floats: Floats, count: int, width: int, intercept: bool) -> _Scratch:
-    by_row = floats[count * (width + 1) :]
+def _carve(floats: Floats, count: int, width: int, span: int, intercept: bool) -> _Scratch:
+    by_row = floats[count * (span + 1) :]
     by_feature = by_row[5 * count :]
     fill(by_feature[: 2 * width], 0.0)
     return _Scratch(
-        floats[: count * (width + intercept)].reshape((count, width + intercept)),
+        floats[: count * (span + intercept)].reshape((count, span + intercept)),
         by_row[: 5 * count].reshape((5, count)),
         by_feature[:width],
         by_feature[width : 2 * width],

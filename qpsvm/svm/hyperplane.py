@@ -9,12 +9,13 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import add_centred, centred_dot, fill, widen
+from qpsvm.compiled.simd import add_and_widen, add_centred, centred_dot, fill
 from qpsvm.compiled.threads import blocks
 
 # Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
 _COPY_BLOCK = 1 << 17
-_COLUMN_STRIP = 2048
+# Sums are built this many at a time, to stay in the nearest cache.
+_STRIP = 1024
 
 
 class Hyperplane(NamedTuple):
@@ -106,9 +107,10 @@ def accumulate(
     X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, reach: Floats
 ) -> None:
     """Add to the two results of `weighted_sum`."""
-    for i in range(len(rows)):
-        add_centred(total, weights[i], X[rows[i]], centre)
-        widen(reach, X[rows[i]], centre)
+    for start in range(0, len(total), _STRIP):
+        strip = slice(start, start + _STRIP)
+        for i in range(len(rows)):
+            add_and_widen(total[strip], reach[strip], weights[i], X[rows[i]][strip], centre[strip])
 
 
 @kernel
@@ -122,8 +124,8 @@ def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Float
 def _score_columns(
     span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats
 ) -> None:
-    for start in range(0, len(scores), _COLUMN_STRIP):
-        strip = scores[start : start + _COLUMN_STRIP]
+    for start in range(0, len(scores), _STRIP):
+        strip = scores[start : start + _STRIP]
         fill(strip, offset)
         for j in range(len(w)):
             add_centred(strip, w[j], span[j * step + start :], centre[j])

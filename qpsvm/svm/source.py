@@ -9,7 +9,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import centred_dot
+from qpsvm.compiled.simd import centred_dot, prefetch
 from qpsvm.compiled.threads import blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 # A pass takes this many numbers at a time: some milliseconds of work for one thread.
 _BLOCK = 1 << 22
 _MAX_BLOCK_ROWS = 1 << 17
+_WORTH_A_THREAD = 1 << 19
 # Sampled rows are slower to reach, and some layouts must copy them.
 _SAMPLED_BLOCK = 1 << 20
 # Working on one more row costs about as much as scoring this many, so long passes return more
@@ -29,8 +30,12 @@ _SAMPLED_BLOCK = 1 << 20
 _SCORED_PER_KEPT, _MOST_EXTRA = 1000, 4
 # Findings are merged, and progress is counted, after each wave of this many blocks.
 _WAVE = 32
+# Each sample is up to this many times the last.
+_GROWTH = 14
 # The cut for a block's lowest scores is estimated from one score in this many.
 _THINNING = 8
+# Short rows are asked for this many numbers early, which hides the wait for memory.
+_LOOK_AHEAD = 512
 _GOLDEN = (5**0.5 - 1) / 2
 _LARGEST = np.finfo(float).max
 _NO_ROWS = np.zeros(0, np.int64)
@@ -161,7 +166,8 @@ def map_in_waves(
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
-    pieces = blocks(count, min(numbers // width, _MAX_BLOCK_ROWS))
+    shared = max(count // 2 + 1, _WORTH_A_THREAD // width)
+    pieces = blocks(count, min(numbers // width, _MAX_BLOCK_ROWS, shared))
     # With a kernel BLAS has the cores, and a callable may not be safe in threads.
     for wave in blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1):
         covered = pieces[wave.stop - 1].stop - pieces[wave.start].start
@@ -195,7 +201,7 @@ class ArraySource:
 
     def strides(self, size: int) -> list[int]:
         ratio = self.shape[0] / size
-        levels = int(np.ceil(np.log(ratio) / np.log(8))) if ratio >= 2 else 0
+        levels = int(np.ceil(np.log(ratio) / np.log(_GROWTH))) if ratio >= 2 else 0
         return [round(ratio ** (level / levels)) for level in range(levels, 0, -1)] + [1]
 
     def first_rows(self, stride: int) -> Indices:
@@ -282,9 +288,13 @@ def _score_in_place(
     scores: Floats,
 ) -> bool:
     """Write the signed scores of rows[start:], or else of X[start:]; say if all are finite."""
-    nan_if_any = 0.0
+    nan_if_any, ahead = 0.0, 1 + _LOOK_AHEAD // X.shape[1]
     for i in range(len(scores)):
-        row = rows[start + i] if len(rows) else start + i
+        row, later = start + i, start + min(i + ahead, len(scores) - 1)
+        if len(rows):
+            row, later = rows[row], rows[later]
+        if X.shape[1] < _LOOK_AHEAD:
+            prefetch(X[later])
         score = centred_dot(X[row], centre, w) + offset
         nan_if_any += 0.0 * score
         scores[i] = score * signs[row] if signs[row] else np.inf
