@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.backends.adapting import Rows, accuracy, check_options, unfinished
+from qpsvm.backends.isolation import deferred_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
@@ -30,7 +31,12 @@ class ClarabelBackend:
         ]
         native = native_settings(settings)
         try:
-            result = clarabel.DefaultSolver(P, qp.q, rows.matrix, rows.rhs, cones, native).solve()
+            solver = clarabel.DefaultSolver(P, qp.q, rows.matrix, rows.rhs, cones, native)
+            # Clarabel would print and ignore a KeyboardInterrupt in its callback.
+            with deferred_interrupt() as interrupts:
+                if interrupts is not None:
+                    solver.set_termination_callback(lambda _: bool(interrupts))
+                result = solver.solve()
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.

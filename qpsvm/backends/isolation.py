@@ -52,6 +52,26 @@ def isolated(settings: Settings) -> Iterator[None]:
         turn.release()
 
 
+@contextmanager
+def deferred_interrupt() -> Iterator[list[int] | None]:
+    """Note Ctrl-C in a list that a library's callback can watch, and raise it afterwards.
+
+    Gives None off the main thread, or under a program's own handler, which might not want a stop.
+    """
+    arrived: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield None
+        return
+    try:
+        signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+        yield arrived
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if arrived:
+            raise KeyboardInterrupt
+
+
 def resend_interrupt() -> None:
     """Deliver the Ctrl-C that a library swallowed to the process's own handler."""
     signal.raise_signal(signal.SIGINT)
