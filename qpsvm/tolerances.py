@@ -58,6 +58,9 @@ REFINED = 1e-11
 HEADROOM = 0.1
 # An entry of x that a step cancels down to this share was heading for zero exactly.
 VANISHED = 1e-13
+# A step this many times the violations that caused it may come of rows in conflict, whose
+# dependence the rounding in whitening has hidden.
+RUNAWAY = 1e8
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
 # Proximal weights to try in turn, in balanced units. Large ones are slow; small ones lose digits.

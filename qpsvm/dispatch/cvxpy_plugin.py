@@ -69,7 +69,8 @@ class _Plugin(QpSolver):  # type: ignore[misc]
         else:
             workspace = Workspace(QP(**arrays), **{"backend": "active_set", **options})
         cache[self.name()] = workspace, arrays, options
-        return workspace.solve()
+        solution: Solution = workspace.solve()
+        return solution
 
     def invert(self, solution: Solution, inverse_data: Any) -> Any:
         info, status = solution.info, _STATUSES[solution.status]

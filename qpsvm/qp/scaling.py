@@ -64,7 +64,9 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     else is scaled by its slope.
     """
     present = magnitudes != 0
-    per_row, per_column = present.sum(axis=1), present.sum(axis=0) + (roots > 0)
+    per_row = present.sum(axis=1)
+    per_row[per_row == 1] = 0  # Such a row is a bound, and would only slow the sweeps down.
+    per_column = np.sign(per_row) @ present + (roots > 0)
     units, n_curved, shares = np.ones(len(roots)), np.count_nonzero(roots), per_column.clip(1)
     for _ in range(_SWEEPS):
         rows = per_row / _divisor(magnitudes @ units)

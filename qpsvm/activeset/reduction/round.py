@@ -5,16 +5,19 @@ With H = P + a proximal term, H⁻¹ = WᵀW and r the dual residual, the step i
 their multipliers. That makes μ the solution of a `Dual`, whose lower bounds keep the multipliers
 from turning negative. Since r and the violations are measured on the caller's data, one round
 serves as a cold solve, a warm solve, a proximal step and a step of iterative refinement.
+
+A narrow round gives the loop only the rows near the iterate. The checker still sees them all.
 """
 
 import math
 from typing import NamedTuple
 
 from qpsvm.activeset.factor import add_rows
-from qpsvm.activeset.loop import PAUSED, pivot, release
+from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import abs_dot, abs_sum, add, add_abs, assign, dot, fill
 from qpsvm.qp.certificate import (
     CURVATURE,
@@ -30,18 +33,19 @@ from qpsvm.qp.certificate import (
     blank_row_size,
     judge,
 )
-from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, VANISHED
+from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, RUNAWAY, VANISHED
 
 # The lines that follow the checker's in the table by row. SCALE brought the row to unit length.
 SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
 # And in the table by variable. OFFSET is Wr until the step is taken.
 OFFSET, STEP, VARIABLE_LINES = range(4, 7)
 
-# What a call does: start a round, do so from an iterate that has been moved, continue a paused
-# round, or take the step found so far.
-BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(4)
-# An outcome besides the loop's own: the iterate needs no more rounds.
-CONVERGED = 3
+# What a call does: start a round, narrow if it can be; start a full one; do so from an iterate that
+# has been moved; continue a paused round; or take the step found so far.
+BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
+# Outcomes besides the loop's own: the iterate needs no more rounds; a narrow round was not enough;
+# the step was so long that its multipliers may be a Farkas vector.
+CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
 
 
 class _Round(NamedTuple):
@@ -68,6 +72,7 @@ def advance(
     stiffness: float,
     whitener: Floats,
     rows: Floats,
+    chosen: Indices,
     by_row: Floats,
     by_variable: Floats,
     point: Floats,
@@ -79,49 +84,113 @@ def advance(
     phase: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Pivot and, unless that pauses, move and judge `point`. Returns the outcome and the pivots."""
+    """Pivot and, unless that pauses, move and judge `point`. Returns the outcome and the pivots.
+
+    `rows` ends with room to copy as many rows as `chosen` can list.
+    """
     n, m, state = len(q), len(rhs), unpack(floats, integers)
     case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
     this = _Round(P, matrix, whitener, first_lb, first_G, case, point[X : X + n], point[X + n :])
-    before = integers[PIVOTS]
-    if phase in (BEGIN, MEASURE_AND_BEGIN):
+    before, count = integers[PIVOTS], m
+    if phase < RESUME:
         if _retire(rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
             _multiply(this)
-        _aim(this, rows, state)
+        _whiten_residual(this)
+        count = _choose_near(this, state, chosen) if phase == BEGIN_NARROW else m
+    narrow = count < m
+    rows, chosen = _gather(rows, chosen[:count]) if narrow else (rows[:m], chosen[:0])
+    if phase < RESUME:
+        _aim(this, rows, chosen, state)
     slack += _rounding_slack(case, state)
-    dual = Dual(rows, by_row[TARGETS][:m], by_row[LOWER][:m], by_row[UPPER][:m], False, slack)
+    _renumber_as_chosen(state, chosen)
+    targets, lower, upper = by_row[TARGETS][:count], by_row[LOWER][:count], by_row[UPPER][:count]
+    dual = Dual(rows, targets, lower, upper, False, slack)
     outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
-    if outcome != PAUSED or phase == CUT_SHORT:
+    _renumber_as_stacked(state, chosen)
+    if outcome == OPTIMAL and _ran_away(dual, state):
+        outcome = RAN_AWAY
+    if outcome == OPTIMAL if narrow else outcome != PAUSED or phase == CUT_SHORT:
         _move(this, state)
+        _move_multipliers(this, dual, chosen, state)
         _multiply(this)
         judge(case)
-        if point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED:
+        if outcome != RAN_AWAY and point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED:
             outcome = CONVERGED
-    return outcome, integers[PIVOTS] - before
+    return TOO_NARROW if narrow and outcome != CONVERGED else outcome, integers[PIVOTS] - before
 
 
 @subkernel
-def _aim(this: _Round, rows: Floats, state: State) -> None:
+def _whiten_residual(this: _Round) -> None:
+    table = this.case.by_variable
+    for j in range(len(this.x)):
+        table[STEP, j] = table[CURVATURE, j] + this.case.q[j] + table[REACTION, j]
+    times(table[OFFSET], this.whitener, table[STEP])
+
+
+@subkernel
+def _choose_near(this: _Round, state: State, chosen: Indices) -> int:
+    """List the rows in use or within a likely step, and count them. All, if they do not fit."""
+    case, m = this.case, len(this.matrix)
+    if len(chosen) == 0:
+        return m
+    values, scales, offset = case.by_row[VALUES], case.by_row[SCALE], case.by_variable[OFFSET]
+    worst, count = 0.0, 0
+    for i in range(m):
+        worst = max(worst, scales[i] * (values[i] - case.rhs[i]))
+    reach = worst + math.sqrt(dot(offset, offset))
+    for i in range(m):
+        used = (i < case.n_equalities) | (state.places[i] != RESTING) | (this.multipliers[i] != 0)
+        chosen[count] = i
+        count += used | (scales[i] * (case.rhs[i] - values[i]) < reach)
+        if count == len(chosen):
+            return m
+    return max(count, 1)  # An empty list would stand for all rows.
+
+
+@subkernel
+def _gather(rows: Floats, chosen: Indices) -> tuple[Floats, Indices]:
+    copies = rows[len(rows) - len(chosen) :]
+    for k in range(len(chosen)):
+        assign(copies[k], 1.0, rows[chosen[k]])
+    return copies, chosen
+
+
+@subkernel
+def _renumber_as_chosen(state: State, chosen: Indices) -> None:
+    """Name each row of the state by its position in `chosen`, unless that is empty."""
+    for k in range(len(chosen)):
+        place, state.places[chosen[k]] = state.places[chosen[k]], RESTING
+        state.places[k], state.prices.shortlist[chosen[k]] = place, k
+    for position in range(state.counters[SIZE] if len(chosen) else 0):
+        state.active[position] = state.prices.shortlist[state.active[position]]
+
+
+@subkernel
+def _renumber_as_stacked(state: State, chosen: Indices) -> None:
+    for k in range(len(chosen) - 1, -1, -1):
+        place, state.places[k] = state.places[k], RESTING
+        state.places[chosen[k]] = place
+    for position in range(state.counters[SIZE] if len(chosen) else 0):
+        state.active[position] = chosen[state.active[position]]
+
+
+@subkernel
+def _aim(this: _Round, rows: Floats, chosen: Indices, state: State) -> None:
     """Set the dual up for a step from the current iterate."""
-    case, table = this.case, this.case.by_variable
-    residual, offset = table[STEP], table[OFFSET]
-    for j in range(len(residual)):
-        residual[j] = table[CURVATURE, j] + case.q[j] + table[REACTION, j]
-    for j in range(len(residual)):
-        offset[j] = dot(residual, this.whitener[j])
-    blank = blank_row_size(case.rhs)
-    for i in range(len(rows)):
-        scale, equality = case.by_row[SCALE, i], i < case.n_equalities
-        violation = case.by_row[VALUES, i] - case.rhs[i]
-        terms = case.by_row[VALUE_TERMS, i] if case.norms[i] > 0 else blank
-        noise = ROUNDING * (abs(case.rhs[i]) + terms)
+    case, table, blank = this.case, this.case.by_row, blank_row_size(this.case.rhs)
+    times(table[TARGETS][: len(rows)], rows, case.by_variable[OFFSET])
+    for k in range(len(rows)):
+        i = chosen[k] if len(chosen) else k
+        scale, equality = table[SCALE, i], i < case.n_equalities
+        violation = table[VALUES, i] - case.rhs[i]
+        terms = table[VALUE_TERMS, i] if case.norms[i] > 0 else blank
+        table[NOISE, i] = noise = ROUNDING * (abs(case.rhs[i]) + terms)
         if abs(violation) < noise and not equality and state.places[i] == RESTING:
             violation = -noise if this.multipliers[i] == 0 else 0.0  # Rounding must not pivot.
-        case.by_row[NOISE, i] = noise
-        case.by_row[TARGETS, i] = scale * violation - dot(rows[i], offset)
-        case.by_row[LOWER, i] = -math.inf if equality else -this.multipliers[i] / scale
-        case.by_row[UPPER, i] = math.inf
-        state.entries[i] = 0
+        table[TARGETS, k] = scale * violation - table[TARGETS, k]
+        table[LOWER, k] = -math.inf if equality else -this.multipliers[i] / scale
+        table[UPPER, k] = math.inf
+        state.entries[k] = 0
     fill(state.multipliers[: len(rows)], 0.0)
     fill(state.point, 0.0)
 
@@ -158,9 +227,18 @@ def retire(rhs: Floats, multipliers: Floats, floats: Floats, integers: Indices) 
 
 
 @subkernel
+def _ran_away(dual: Dual, state: State) -> bool:
+    """Whether the step dwarfs its cause, as when rounding hides that rows in conflict depend."""
+    cause = 0.0
+    for k in range(len(dual.rows)):
+        cause = max(cause, abs(dual.targets[k]) if state.multipliers[k] != 0 else 0.0)
+    return 0 < RUNAWAY * cause < math.sqrt(dot(state.point, state.point))
+
+
+@subkernel
 def _move(this: _Round, state: State) -> None:
-    """Take the step. Released multipliers end exactly on 0, and x exactly on or in its bounds."""
-    case, x, multipliers = this.case, this.x, this.multipliers
+    """Take the step in x, which ends exactly on or in its bounds."""
+    case, x = this.case, this.x
     step, offset = case.by_variable[STEP], case.by_variable[OFFSET]
     fill(step, 0.0)
     add(offset, 1.0, state.point)
@@ -168,14 +246,8 @@ def _move(this: _Round, state: State) -> None:
     for j in range(len(x)):
         moved = x[j] + step[j]
         x[j] = 0.0 if abs(moved) <= VANISHED * abs(step[j]) else moved
-    for i in range(len(multipliers)):
-        change, lower = state.multipliers[i], case.by_row[LOWER, i]
-        if i < case.n_equalities:
-            multipliers[i] += change * case.by_row[SCALE, i]
-        else:
-            multipliers[i] = (change - lower) * case.by_row[SCALE, i]
-    if case.stiffness == 0 and abs_sum(case.q) == 0:  # Only the proximal term was pushing.
-        fill(multipliers, 0.0)
+    if abs_sum(x) <= VANISHED * abs_sum(step):
+        fill(x, 0.0)
     for i in range(case.n_equalities, this.first_G):
         j, sign = (i - case.n_equalities, 1.0) if i < this.first_lb else (i - this.first_lb, -1.0)
         if state.places[i] != RESTING or sign * x[j] > case.rhs[i]:
@@ -183,28 +255,56 @@ def _move(this: _Round, state: State) -> None:
 
 
 @subkernel
+def _move_multipliers(this: _Round, dual: Dual, chosen: Indices, state: State) -> None:
+    """Take the step in the multipliers. Those that were released end exactly on 0."""
+    case, multipliers = this.case, this.multipliers
+    for k in range(len(dual.rows)):
+        i = chosen[k] if len(chosen) else k
+        if i < case.n_equalities:
+            multipliers[i] += state.multipliers[k] * case.by_row[SCALE, i]
+        else:
+            multipliers[i] = (state.multipliers[k] - dual.lower[k]) * case.by_row[SCALE, i]
+    if case.stiffness == 0 and abs_sum(case.q) == 0:  # Only the proximal term was pushing.
+        fill(multipliers, 0.0)
+
+
+@subkernel
 def _multiply(this: _Round) -> None:
-    """`certificate.products`, without the cost of calling NumPy."""
-    by_row, table, x = this.case.by_row, this.case.by_variable, this.x
+    """`certificate.products`, except that the terms of a row with room to spare are only bounded."""
+    case, table, x = this.case, this.case.by_variable, this.x
+    values, terms = case.by_row[VALUES][: len(this.matrix)], case.by_row[VALUE_TERMS]
+    times(table[CURVATURE], this.P, x)
+    times(values, this.matrix, x)
+    extent = 0.0
     for j in range(len(x)):
-        table[CURVATURE, j] = dot(x, this.P[j])
-        table[CURVATURE_TERMS, j] = abs_dot(x, this.P[j])
+        table[CURVATURE_TERMS, j], extent = abs_dot(x, this.P[j]), max(extent, abs(x[j]))
     fill(table[REACTION], 0.0)
     fill(table[REACTION_TERMS], 0.0)
-    for i in range(len(this.matrix)):
-        row = this.matrix[i]
-        value, terms = dot(x, row), abs_dot(x, row)
-        by_row[VALUES, i], by_row[VALUE_TERMS, i] = value, terms
+    for i in range(len(values)):
+        terms[i] = case.norms[i] * extent
+        if i < case.n_equalities or case.rhs[i] - values[i] <= REFINED * terms[i]:
+            terms[i] = abs_dot(x, this.matrix[i])
         if this.multipliers[i] != 0:
-            add(table[REACTION], this.multipliers[i], row)
-            add_abs(table[REACTION_TERMS], this.multipliers[i], row)
+            add(table[REACTION], this.multipliers[i], this.matrix[i])
+            add_abs(table[REACTION_TERMS], this.multipliers[i], this.matrix[i])
 
 
 @kernel
-def enrol(matrix: Floats, rows: Floats, by_row: Floats, point: Floats, first: int) -> None:
-    """Bring the whitened rows from `first` on to unit length, and measure them at the iterate."""
-    x = point[X : X + matrix.shape[1]]
-    for i in range(first, len(rows)):
+def enrol(
+    matrix: Floats,
+    whitener: Floats,
+    rows: Floats,
+    by_row: Floats,
+    point: Floats,
+    first: int,
+    last: int,
+    whiten: bool,
+) -> None:
+    """Bring some whitened rows to unit length, and measure them at the iterate."""
+    x = point[X : X + len(whitener)]
+    for i in range(first, last):
+        if whiten:
+            times(rows[i], whitener, matrix[i])
         squared = dot(rows[i], rows[i])
         by_row[SCALE, i] = 1 / math.sqrt(squared) if squared > 0 else 1.0
         assign(rows[i], by_row[SCALE, i], rows[i])

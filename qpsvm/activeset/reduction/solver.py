@@ -10,12 +10,15 @@ from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, Guess
 from qpsvm.activeset.reduction.metric import Metric, first_metric, proximal_whitener
 from qpsvm.activeset.reduction.round import (
     BEGIN,
+    BEGIN_NARROW,
     CONVERGED,
     CUT_SHORT,
     NOISE,
+    RAN_AWAY,
     RESUME,
     STEP,
     TARGETS,
+    TOO_NARROW,
     advance,
 )
 from qpsvm.activeset.reduction.start import Start
@@ -92,6 +95,7 @@ class Solver:
         self.pivots = 0
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
+            self.form.phase = BEGIN_NARROW
             answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
             answer = _Search(self, settings).finish(outcome)
@@ -112,27 +116,30 @@ class Solver:
             budget = left if left < form.budget else form.budget
             outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
             self.pivots += pivots
-            if outcome != PAUSED or phase == CUT_SHORT:
+            if outcome == TOO_NARROW:
+                phase = BEGIN
+            elif outcome != PAUSED or phase == CUT_SHORT:
                 return outcome
-            phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
+            else:
+                phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
 
-    @quietly
     def _prepare(self, settings: Settings) -> int | None:
         """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
         form, was_cold, self.is_cold = self.form, self.is_cold, False
         if not form.whiten(settings.deadline):
-            form.point[:] = certify(self.stack, form.x, form.multipliers, settings)
+            form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
             return PAUSED
-        if was_cold and self.metric.exact and self._guess(settings):
+        if was_cold and self.metric.exact and len(form.x) >= WORTHWHILE and self._guess(settings):
             return CONVERGED
         if form.invited:  # Rows that merely take their seats do not count as iterations.
             self.pivots -= form.seat_invited()
         return None
 
+    @quietly
     def _guess(self, settings: Settings) -> bool:
         """Take a round with a guess in place of the loop. True if that was the optimum."""
         form, accuracy = self.form, (settings.tol, settings.atol, 0.0)
-        if len(form.x) < WORTHWHILE or settings.limit_reached(MAX_STEPS):
+        if settings.limit_reached(MAX_STEPS):
             return False
         outcome, _ = advance(*form.arguments, *accuracy, BEGIN, 0)
         if outcome == PAUSED:
@@ -196,6 +203,10 @@ class _Search:
             if outcome == CONVERGED:
                 return Answer(Status.optimal, form.point.copy())
             self._record(form.point)
+            if outcome == RAN_AWAY and (
+                answer := self._clear_disproof(form.state.multipliers, None)
+            ):
+                return answer
             if outcome == INFEASIBLE:
                 answer, slack = self._weigh_conflict(slack)
                 if answer is not None:
@@ -213,6 +224,8 @@ class _Search:
                     break
                 self._jump()
             previous, outcome = error, self.solver.round(self.settings, slack)
+        # An optimum at 0 can leave x wandering in its own noise.
+        self._record(certify(self.stack, 0 * form.x, form.multipliers, self.settings))
         # Past REFINED only rounding is left, and no other metric will remove that.
         return (
             self._settle()
@@ -254,14 +267,20 @@ class _Search:
         passed = self.best is not None and self.best[EXCESS] <= 1
         return Answer(Status.optimal, self.best) if passed else None
 
+    def _clear_disproof(self, ray: Floats, x: Floats | None) -> Answer | None:
+        """The verdict that a ray of the loop's proves by more than the rounding in `x`, if any."""
+        form = self.solver.form
+        scaling = equilibrate(self.stack, x)
+        farkas = ray[: form.count] * form.scales
+        return self._disproof(farkas) if beyond_rounding(self.stack, scaling, farkas) else None
+
     def _weigh_conflict(self, slack: float) -> tuple[Answer | None, float]:
         """The verdict on rows that the loop found in conflict, or a slack that forgives them."""
         form = self.solver.form
-        ray = form.state.ray[: form.count]
-        farkas, scaling = ray * form.scales, equilibrate(self.stack, form.x)
-        if beyond_rounding(self.stack, scaling, farkas) and (answer := self._disproof(farkas)):
+        if answer := self._clear_disproof(form.state.ray, form.x):
             return answer, slack
-        self.doubt = farkas
+        ray = form.state.ray[: form.count]
+        self.doubt = ray * form.scales
         shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
         return None, 2 * max(slack, float(shortfall))
 

@@ -20,6 +20,7 @@ from qpsvm.activeset.reduction.round import (
     retire,
 )
 from qpsvm.activeset.state import (
+    CURSOR,
     RESTING,
     SIZE,
     WAITING,
@@ -31,8 +32,13 @@ from qpsvm.activeset.state import (
 )
 from qpsvm.arrays import Array, Floats
 from qpsvm.memory import require_memory
-from qpsvm.qp.certificate import X
+from qpsvm.qp.certificate import X, quietly
 from qpsvm.qp.stack import Stack, resized
+
+# Up to this many multiply-adds, whitening in the kernel is quicker than calling NumPy.
+_LITTLE_WORK = 100_000
+# Narrow rounds pay from this many rows.
+_MANY_ROWS = 96
 
 
 def bytes_needed(n: int, count: int) -> int:
@@ -70,7 +76,8 @@ class Whitened:
         self.count = self.whitened = 0
         self.phase, self.invited = BEGIN, False
         self._stiffness = float(stack.P.diagonal().max())
-        self._rows = np.empty((count, n))
+        self._chosen = np.zeros(_narrow_capacity(count, n), np.int64)
+        self._rows = np.empty((count + len(self._chosen), n))
         self._point = np.zeros(X + n + count)
         self.by_row = np.zeros((ROW_LINES, count))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
@@ -93,7 +100,7 @@ class Whitened:
     def dual(self) -> Dual:
         """The dual of the latest round."""
         targets, lower, upper = self.by_row[[TARGETS, LOWER, UPPER], : self.count]
-        return Dual(self.rows, targets, lower, upper, False, 0.0)
+        return Dual(self._rows[: self.count], targets, lower, upper, False, 0.0)
 
     @property
     def scales(self) -> Floats:
@@ -103,31 +110,36 @@ class Whitened:
     def follow_stack(self) -> None:
         """Make room for the rows that the stack has gained."""
         stack, n, count = self.stack, self.stack.layout.n, len(self.stack.rhs)
-        if count > len(self._rows):
+        if count > self.by_row.shape[1]:
             self._repack(np.ones(self.count, bool), 2 * count)
-        self.point, self.rows = self._point[: X + n + count], self._rows[:count]
+        self.point, chosen = self._point[: X + n + count], self._chosen[: count // 2]
         problem = stack.P, stack.q, stack.matrix, stack.rhs, stack.norms, *stack.layout[1:]
-        tables = self.rows, self.by_row, self.by_variable, self.point
+        tables = self._rows, chosen, self.by_row, self.by_variable, self.point
         self.arguments = *problem, self._stiffness, self.whitener, *tables, *self._buffers
         self.budget, self.count = slice_budget(count, n), count
 
     def whiten(self, deadline: float) -> bool:
         """Get every row ready. False if the deadline comes first."""
         self.follow_stack()
-        matrix, block = self.stack.matrix, 1 + WORK_PER_LOOK // self.whitener.size
-        for first in range(self.whitened, self.count, block):
+        matrix, whitener, rows = self.stack.matrix, self.whitener, self._rows
+        while (first := self.whitened) < self.count:
             if perf_counter() >= deadline:
                 return False
-            last = min(first + block, self.count)
-            times_triangle(matrix[first:last], self.whitener, self.rows[first:last])
-            enrol(matrix, self.rows[:last], self.by_row, self.point, first)
+            last = min(first + 1 + WORK_PER_LOOK // whitener.size, self.count)
+            little = (last - first) * whitener.size <= _LITTLE_WORK
+            if not little:
+                with np.errstate(all="ignore"):
+                    times_triangle(matrix[first:last], whitener, rows[first:last])
+            enrol(matrix, whitener, rows, self.by_row, self.point, first, last, little)
             self.whitened = last
         return True
 
+    @quietly
     def seat_invited(self) -> int:
         """Factor invited rows at once where that pays. Returns how many are left to the loop."""
         self.invited, state = False, self.state
         state.multipliers[: self.count] = self.multipliers / self.scales
+        state.counters[CURSOR] = 0
         factor_in_bulk(self.dual, state)
         return int(np.count_nonzero(state.places == WAITING))
 
@@ -137,7 +149,7 @@ class Whitened:
         rhs = np.where(kept, self.stack.rhs, np.inf)
         if retire(rhs, self.multipliers, *self._buffers):
             self.phase = MEASURE_AND_BEGIN
-        self._repack(kept, len(self._rows))
+        self._repack(kept, self.by_row.shape[1])
         self.stack, self.whitened = stack, int(np.count_nonzero(kept[: self.whitened]))
         self.follow_stack()
 
@@ -167,8 +179,14 @@ class Whitened:
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
-        rows = resized(self._rows[:count][kept], capacity)
+        chosen = np.zeros(_narrow_capacity(capacity, n), np.int64)
+        rows = resized(self._rows[:count][kept], capacity + len(chosen))
         point = resized(np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity)
         by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
         # In one statement, so that Ctrl-C cannot leave buffers of two sizes.
-        self._rows, self._point, self.by_row, self._buffers = rows, point, by_row, buffers
+        vars(self).update(_rows=rows, _chosen=chosen, _point=point, by_row=by_row, _buffers=buffers)
+
+
+def _narrow_capacity(count: int, n: int) -> int:
+    """The most rows that a narrow round may have."""
+    return min(count // 2, _MANY_ROWS + 3 * n) if count >= _MANY_ROWS else 0
