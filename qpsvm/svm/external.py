@@ -16,7 +16,7 @@ from qpsvm.svm.compile import standard_form
 from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.solvers import Tally, Trial, exact_accuracy, finished, solve_exactly
 from qpsvm.svm.subproblem import Effort, WorkingSet
-from qpsvm.tolerances import BEFORE_POLISH, NEGLIGIBLE_MULTIPLIER
+from qpsvm.tolerances import BEFORE_POLISH, EPS, NEGLIGIBLE_MULTIPLIER
 
 # The first guess at the margin, as a share of the rows' spread, and its fall after a failure.
 _FIRST_MARGIN, _MARGIN_FALL = 0.1, 1e-3
@@ -76,6 +76,7 @@ class ExternalSolver:
         count, width = rows.shape
         spread = math.sqrt((rows * rows).sum() / count) or 1.0
         margin = _FIRST_MARGIN * spread if self.margin is None else self.margin
+        margin = max(margin, EPS * spread)  # A wild answer must not scale the rows to infinity.
         costs = working.costs * margin**2 if np.isfinite(working.costs[0]) else None
         qp = standard_form(rows / margin, working.signs if form.lift else None, costs)
         self.tally.compile_time += perf_counter() - began

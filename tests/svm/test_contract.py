@@ -120,6 +120,7 @@ class Liar:
         Liar(x=lambda x: 1.01 * x),
         Liar(x=lambda x: 0.99 * x),
         Liar(x=lambda x: np.nan * x),
+        Liar(x=lambda x: np.full_like(x, 1e200)),
         Liar(z=np.ones_like),
         Liar(z=lambda z: None),
         Liar(status=lambda _: qpsvm.Status.infeasible, z=np.ones_like),
