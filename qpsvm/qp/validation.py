@@ -57,7 +57,10 @@ def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
 @kernel
 def first_refused(values: Floats, allowed: float) -> int:
     """The position of the first value that is neither finite nor `allowed`, or -1."""
-    for i in range(len(values)):
+    suspects = 0
+    for i in range(len(values)):  # With no early exit, this loop is vectorised.
+        suspects += not abs(values[i]) < math.inf
+    for i in range(len(values) if suspects else 0):
         if not abs(values[i]) < math.inf and values[i] != allowed:
             return i
     return -1

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.reduction.panels import inverse_factor
+from qpsvm.activeset.reduction.panels import inverse_factor, is_diagonal
 from qpsvm.arrays import Floats
 from qpsvm.qp.certificate import quietly
 from qpsvm.qp.scaling import Scaling, equilibrate
@@ -50,6 +50,8 @@ def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: floa
 
 
 def _with_pivots_over(matrix: Floats, least: Floats, deadline: float) -> Floats | None:
+    if is_diagonal(matrix):
+        return np.diag(1 / np.sqrt(matrix.diagonal()))
     whitener = inverse_factor(matrix, deadline)
     passed = whitener is not None and (whitener.diagonal() * np.sqrt(least)).max() < 1
     return whitener if passed else None

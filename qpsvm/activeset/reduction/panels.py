@@ -18,7 +18,14 @@ WORK_PER_LOOK = 1 << 31
 # LAPACK does a block this small on one thread.
 _LEAF = 63
 # Narrower panels would skip more zeros, but BLAS is slow on them.
-_NARROWEST, _MOST_PANELS = 72, 8
+_NARROWEST, _MOST_PANELS = 128, 8
+
+
+def is_diagonal(matrix: Array) -> bool:
+    """Whether a symmetric matrix is. Its last row nearly always tells."""
+    if np.count_nonzero(matrix[-1, :-1]):
+        return False
+    return bool(np.count_nonzero(matrix != 0) == np.count_nonzero(matrix.diagonal()))
 
 
 def times_triangle(rows: Array, lower: Array, out: Array) -> None:

@@ -52,6 +52,7 @@ class _Round(NamedTuple):
     P: Floats
     matrix: Floats
     whitener: Floats
+    diagonal: bool
     first_lb: int
     first_G: int
     case: Evidence
@@ -71,6 +72,7 @@ def advance(
     first_G: int,
     stiffness: float,
     whitener: Floats,
+    diagonal: bool,
     rows: Floats,
     chosen: Indices,
     by_row: Floats,
@@ -86,11 +88,12 @@ def advance(
 ) -> tuple[int, int]:
     """Pivot and, unless that pauses, move and judge `point`. Returns the outcome and the pivots.
 
-    `rows` ends with room to copy as many rows as `chosen` can list.
+    `diagonal` says that P and `whitener` are. `rows` ends with room to copy as many rows as `chosen` can list.
     """
     n, m, state = len(q), len(rhs), unpack(floats, integers)
     case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
-    this = _Round(P, matrix, whitener, first_lb, first_G, case, point[X : X + n], point[X + n :])
+    x, multipliers = point[X : X + n], point[X + n :]
+    this = _Round(P, matrix, whitener, diagonal, first_lb, first_G, case, x, multipliers)
     before, count = integers[PIVOTS], m
     if phase < RESUME:
         if _retire(rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
@@ -124,7 +127,16 @@ def _whiten_residual(this: _Round) -> None:
     table = this.case.by_variable
     for j in range(len(this.x)):
         table[STEP, j] = table[CURVATURE, j] + this.case.q[j] + table[REACTION, j]
-    times(table[OFFSET], this.whitener, table[STEP])
+    _square_times(table[OFFSET], this.whitener, table[STEP], this.diagonal)
+
+
+@subkernel
+def _square_times(out: Floats, matrix: Floats, vector: Floats, diagonal: bool) -> None:
+    if diagonal:
+        for j in range(len(out)):
+            out[j] = matrix[j, j] * vector[j]
+    else:
+        times(out, matrix, vector)
 
 
 @subkernel
@@ -240,9 +252,13 @@ def _move(this: _Round, state: State) -> None:
     """Take the step in x, which ends exactly on or in its bounds."""
     case, x = this.case, this.x
     step, offset = case.by_variable[STEP], case.by_variable[OFFSET]
-    fill(step, 0.0)
     add(offset, 1.0, state.point)
-    add_rows(step, -1.0, offset, this.whitener)
+    assign(offset, -1.0, offset)
+    if this.diagonal:
+        _square_times(step, this.whitener, offset, this.diagonal)
+    else:
+        fill(step, 0.0)
+        add_rows(step, 1.0, offset, this.whitener)
     for j in range(len(x)):
         moved = x[j] + step[j]
         x[j] = 0.0 if abs(moved) <= VANISHED * abs(step[j]) else moved
@@ -270,14 +286,15 @@ def _move_multipliers(this: _Round, dual: Dual, chosen: Indices, state: State) -
 
 @subkernel
 def _multiply(this: _Round) -> None:
-    """`certificate.products`, except that the terms of a row with room to spare are only bounded."""
+    """`certificate.products`, but with only a bound on the terms of a row that has room."""
     case, table, x = this.case, this.case.by_variable, this.x
     values, terms = case.by_row[VALUES][: len(this.matrix)], case.by_row[VALUE_TERMS]
-    times(table[CURVATURE], this.P, x)
+    _square_times(table[CURVATURE], this.P, x, this.diagonal)
     times(values, this.matrix, x)
     extent = 0.0
     for j in range(len(x)):
-        table[CURVATURE_TERMS, j], extent = abs_dot(x, this.P[j]), max(extent, abs(x[j]))
+        size = abs(table[CURVATURE, j]) if this.diagonal else abs_dot(x, this.P[j])
+        table[CURVATURE_TERMS, j], extent = size, max(extent, abs(x[j]))
     fill(table[REACTION], 0.0)
     fill(table[REACTION_TERMS], 0.0)
     for i in range(len(values)):
@@ -293,6 +310,7 @@ def _multiply(this: _Round) -> None:
 def enrol(
     matrix: Floats,
     whitener: Floats,
+    diagonal: bool,
     rows: Floats,
     by_row: Floats,
     point: Floats,
@@ -304,7 +322,7 @@ def enrol(
     x = point[X : X + len(whitener)]
     for i in range(first, last):
         if whiten:
-            times(rows[i], whitener, matrix[i])
+            _square_times(rows[i], whitener, matrix[i], diagonal)
         squared = dot(rows[i], rows[i])
         by_row[SCALE, i] = 1 / math.sqrt(squared) if squared > 0 else 1.0
         assign(rows[i], by_row[SCALE, i], rows[i])

@@ -203,14 +203,9 @@ class _Search:
             if outcome == CONVERGED:
                 return Answer(Status.optimal, form.point.copy())
             self._record(form.point)
-            if outcome == RAN_AWAY and (
-                answer := self._clear_disproof(form.state.multipliers, None)
-            ):
+            answer, slack = self._weigh_conflict(outcome, slack)
+            if answer is not None:
                 return answer
-            if outcome == INFEASIBLE:
-                answer, slack = self._weigh_conflict(slack)
-                if answer is not None:
-                    return answer
             limit = self.settings.limit_reached(self.solver.pivots)
             if limit is Status.time_limit or (limit and outcome == PAUSED):
                 return self._settle() or Answer(limit, self.best)
@@ -227,11 +222,8 @@ class _Search:
         # An optimum at 0 can leave x wandering in its own noise.
         self._record(certify(self.stack, 0 * form.x, form.multipliers, self.settings))
         # Past REFINED only rounding is left, and no other metric will remove that.
-        return (
-            self._settle()
-            if self.best is not None and self.best[RELATIVE_ERROR] <= REFINED
-            else None
-        )
+        refined = self.best is not None and self.best[RELATIVE_ERROR] <= REFINED
+        return self._settle() if refined else None
 
     def _ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
@@ -267,20 +259,18 @@ class _Search:
         passed = self.best is not None and self.best[EXCESS] <= 1
         return Answer(Status.optimal, self.best) if passed else None
 
-    def _clear_disproof(self, ray: Floats, x: Floats | None) -> Answer | None:
-        """The verdict that a ray of the loop's proves by more than the rounding in `x`, if any."""
-        form = self.solver.form
-        scaling = equilibrate(self.stack, x)
-        farkas = ray[: form.count] * form.scales
-        return self._disproof(farkas) if beyond_rounding(self.stack, scaling, farkas) else None
-
-    def _weigh_conflict(self, slack: float) -> tuple[Answer | None, float]:
-        """The verdict on rows that the loop found in conflict, or a slack that forgives them."""
-        form = self.solver.form
-        if answer := self._clear_disproof(form.state.ray, form.x):
+    def _weigh_conflict(self, outcome: int, slack: float) -> tuple[Answer | None, float]:
+        """The verdict on any rows that a round found in conflict, or a slack that forgives them."""
+        if outcome not in (INFEASIBLE, RAN_AWAY):
+            return None, slack
+        form, certain = self.solver.form, outcome == INFEASIBLE
+        ray = (form.state.ray if certain else form.state.multipliers)[: form.count]
+        # The far end of a runaway step says nothing of the size of x.
+        farkas, scaling = ray * form.scales, equilibrate(self.stack, form.x if certain else None)
+        answer = self._disproof(farkas) if beyond_rounding(self.stack, scaling, farkas) else None
+        if answer is not None or not certain:
             return answer, slack
-        ray = form.state.ray[: form.count]
-        self.doubt = ray * form.scales
+        self.doubt = farkas
         shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
         return None, 2 * max(slack, float(shortfall))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
-from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, times_triangle
+from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, is_diagonal, times_triangle
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
@@ -75,7 +75,7 @@ class Whitened:
         self.stack, self.whitener = stack, whitener
         self.count = self.whitened = 0
         self.phase, self.invited = BEGIN, False
-        self._stiffness = float(stack.P.diagonal().max())
+        self._stiffness, self._diagonal = float(stack.P.diagonal().max()), is_diagonal(stack.P)
         self._chosen = np.zeros(_narrow_capacity(count, n), np.int64)
         self._rows = np.empty((count + len(self._chosen), n))
         self._point = np.zeros(X + n + count)
@@ -115,7 +115,14 @@ class Whitened:
         self.point, chosen = self._point[: X + n + count], self._chosen[: count // 2]
         problem = stack.P, stack.q, stack.matrix, stack.rhs, stack.norms, *stack.layout[1:]
         tables = self._rows, chosen, self.by_row, self.by_variable, self.point
-        self.arguments = *problem, self._stiffness, self.whitener, *tables, *self._buffers
+        self.arguments = (
+            *problem,
+            self._stiffness,
+            self.whitener,
+            self._diagonal,
+            *tables,
+            *self._buffers,
+        )
         self.budget, self.count = slice_budget(count, n), count
 
     def whiten(self, deadline: float) -> bool:
@@ -126,11 +133,12 @@ class Whitened:
             if perf_counter() >= deadline:
                 return False
             last = min(first + 1 + WORK_PER_LOOK // whitener.size, self.count)
-            little = (last - first) * whitener.size <= _LITTLE_WORK
+            little = self._diagonal or (last - first) * whitener.size <= _LITTLE_WORK
             if not little:
                 with np.errstate(all="ignore"):
                     times_triangle(matrix[first:last], whitener, rows[first:last])
-            enrol(matrix, whitener, rows, self.by_row, self.point, first, last, little)
+            tables = rows, self.by_row, self.point
+            enrol(matrix, whitener, self._diagonal, *tables, first, last, little)
             self.whitened = last
         return True
 
