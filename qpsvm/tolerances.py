@@ -23,8 +23,12 @@ NEGLIGIBLE_COEFFICIENT = 16 * ROUNDING
 # factorable, and slows convergence only along directions that inner products cannot resolve.
 MIN_PROXIMAL_WEIGHT = 1e-12
 
-# The relative gap at which the interior-point guess tells bound multipliers from free ones.
-INTERIOR_GAP = 1e-8
+# The relative gap at which the interior-point guess tells bound multipliers from free ones, and the
+# one that is enough once they have stopped changing.
+INTERIOR_GAP, INTERIOR_CALM_GAP = 1e-8, 1e-4
+# A normal matrix formed in float32 serves while its Cholesky pivots keep this share of its
+# diagonal, and that diagonal this share of its scale, which is far from underflow.
+SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
 
 # General QPs
 

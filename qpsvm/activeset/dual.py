@@ -89,7 +89,7 @@ def _cold_pivots(count: int, width: int, bounded: bool) -> int:
 
 def _interior_cost_in_pivots(count: int, width: int) -> int:
     """From measured costs, in nanoseconds. The guess works on all its rows for about 7 steps."""
-    guess = 15 * (200_000 + width**3 // 40) + 7 * count * (60 + 4 * width + width**2 // 60)
+    guess = 15 * (200_000 + width**3 // 60) + 7 * count * (60 + 4 * width + width**2 // 110)
     pivot = 600 + (4 * min(count, width) + count // 8) * (width + 16) // 11
     return guess // pivot
 

@@ -9,14 +9,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from qpsvm.activeset.cholesky import Cholesky
+from qpsvm.activeset.normal import NormalMatrix
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats
 from qpsvm.qp.settings import Settings
-from qpsvm.tolerances import EPS, INTERIOR_GAP, ROUNDING
+from qpsvm.tolerances import EPS, INTERIOR_CALM_GAP, INTERIOR_GAP
 
 _MAX_STEPS = 80
 _STEP_FRACTION = 0.99
+# The pivot loop moves this many rows in less time than a step takes.
+_FEW_CHANGES = 4
 # Multipliers times the mean squared row: where they start, since shrinking is much quicker than
 # growing, and where they are taken to be running off to infinity.
 _START, _DIVERGED = 1e8, 1e20
@@ -64,8 +66,8 @@ class _Path:
         self.senses = np.array([1.0, -1.0])[: len(self.rooms)]
         self.prices = typical / self.rooms
         self.closing = np.zeros(self.rooms.shape, bool)
-        self.scaled, self.normal = np.empty_like(dual.rows), np.empty((width, width))
-        self.infeasibility = 1.0
+        self.normal = NormalMatrix(dual.rows.shape, self.penalised, self.scale)
+        self.infeasibility, self.goal = 1.0, INTERIOR_GAP
 
     @property
     def diverged(self) -> bool:
@@ -79,7 +81,7 @@ class _Path:
 
     @property
     def ended(self) -> bool:
-        return self.diverged or max(self.gap, self.infeasibility) <= INTERIOR_GAP
+        return self.diverged or max(self.gap, self.infeasibility) <= self.goal
 
     def lift_prices(self) -> None:
         """Raise the prices to the size that a full Newton step asks of them."""
@@ -99,7 +101,9 @@ class _Path:
         point, scores, rooms, prices = solve(centre - products - rooms * prices)
         length = min(1.0, _STEP_FRACTION * self._reach(rooms, prices))
         # A bound is active where its room is falling faster than its price.
-        self.closing = rooms * self.prices < prices * self.rooms
+        before, self.closing = self.closing, rooms * self.prices < prices * self.rooms
+        calm = np.count_nonzero(before != self.closing) <= _FEW_CHANGES
+        self.goal = INTERIOR_CALM_GAP if calm else INTERIOR_GAP
         self.point += length * point
         self.shortfalls -= length * scores
         self.rooms += length * rooms
@@ -113,10 +117,7 @@ class _Path:
         inverse_rooms = 1 / self.rooms
         stiffness = self.prices * inverse_rooms
         weights = 1 / stiffness.sum(axis=0)
-        scaled = np.multiply(rows, np.sqrt(weights)[:, None], out=self.scaled[: len(rows)])
-        normal = np.matmul(scaled.T, scaled, out=self.normal)
-        normal.flat[:: len(normal) + 1] += self.penalised + ROUNDING * normal.diagonal()
-        factor = Cholesky(normal)
+        factor = self.normal.factor(rows, weights)
         residuals = self.shortfalls + senses @ self.prices
         constant = self.settled_sum - self.penalised * self.point
 

@@ -101,14 +101,14 @@ def solve(
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    hard = C is None and kernel is None and sample_weight is None
-    plain = hard and unlimited and warm_start is None and polish is True
+    linear = kernel is None and sample_weight is None
+    plain = linear and unlimited and warm_start is None and polish is True
     own = (
         type(backend) is str and backend in OWN_BACKENDS and (progress is None or progress is False)
     )
     found = None
-    if plain and own and type(rows) is np.ndarray and is_small(*rows.shape):
-        found = solve_directly(dense(rows), classes, signs, names, intercept, settings.tol)
+    if plain and own and type(rows) is np.ndarray and is_small(*rows.shape, C is not None):
+        found = solve_directly(dense(rows), classes, signs, names, C, intercept, settings.tol)
         if type(found) is Model:
             return found
     signs, costs = read_costs(classes, signs, C, sample_weight)

@@ -13,6 +13,7 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
+from qpsvm.svm.certificate import bracket, proves
 from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, is_wide, solve_small, workspace
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import read_flag, real_array
@@ -150,10 +151,16 @@ def _solve_each(
 ) -> None:
     centre, w = values[: X.shape[2]], values[X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        summary = solve_small(X[i], X[i], signs[i], intercept, tol, floats, integers, values, lists)
-        verdicts[i], _, _, _, offset, objective, certificate = summary
-        if verdicts[i] == OPTIMAL:
+        summary = solve_small(
+            X[i], X[i], signs[i], np.inf, intercept, tol, floats, integers, values, lists
+        )
+        verdict, _, _, _, offset, norm, lowest, evidence = summary
+        gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
+        if verdict == OPTIMAL and not proves(gap, violation, rounding, tol):
+            continue
+        verdicts[i] = verdict
+        if verdict == OPTIMAL:
             assign(planes[i, 0], 1.0, centre)
             assign(planes[i, 1], 1.0, w)
-            numbers[i, _B], numbers[i, _MARGIN] = offset - dot(w, centre), (2 * objective) ** -0.5
-            numbers[i, _GAP], numbers[i, _CENTRE_SCORE] = certificate[0], offset
+            numbers[i, _B], numbers[i, _MARGIN] = offset - dot(w, centre), 1 / norm
+            numbers[i, _GAP], numbers[i, _CENTRE_SCORE] = gap, offset

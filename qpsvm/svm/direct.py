@@ -1,4 +1,4 @@
-"""Small, dense, hard-margin problems, where a working set would cost more than it saves.
+"""Small dense problems, where a working set would cost more than it saves.
 
 The steps are those of the working-set loop on all rows at once, strung together in one kernel
 because each NumPy call costs as much as a pivot. Whatever it cannot prove is left to that loop.
@@ -18,30 +18,34 @@ from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.svm.certificate import (
     Certificate,
+    DualEvidence,
     balance_classes,
     bracket,
     means_coincide,
-    proves,
     weigh,
 )
 from qpsvm.svm.forms import condition
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.model import Info, Model
+from qpsvm.svm.soft_margin import judge_hinge
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
+from qpsvm.svm.survey import Guess
 from qpsvm.tolerances import LARGEST_SPREAD, ON_MARGIN, SMALLEST_SPREAD
 
 OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
-_MAX_NUMBERS, _MAX_WORK = 1 << 19, 1 << 26
-_MAX_WIDE_ROWS, _MAX_WIDE_NUMBERS = 150, 1 << 23
-# Several times what a solve takes, and still a small fraction of a second.
-_PIVOTS_PER_COLUMN = 40
+# Measured break-even points: in numbers held, in multiply-adds to factor, and in rows.
+_MAX_NUMBERS, _MAX_WORK, _MAX_WIDE_NUMBERS, _MAX_SOFT_NUMBERS = 1 << 19, 1 << 26, 1 << 23, 1 << 17
+_MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
+# Several times what a solve takes, and still a fraction of a second.
+_PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
 _NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
 _slack = subkernel(pivot_slack)
 
-# The verdict, the lengths of the two lists, the pivots, the offset, the objective, the certificate.
-Summary = tuple[int, int, int, int, float, float, tuple[float, float, float, float, float]]
+# The verdict, the lengths of the two lists, the pivots, the offset, ‖w‖, the lowest signed score
+# and the `DualEvidence`. An OPTIMAL verdict has still to pass the certificate.
+Summary = tuple[int, int, int, int, float, float, float, tuple[float, float, float, float, float]]
 
 
 class Suspects(NamedTuple):
@@ -59,13 +63,15 @@ class _Scratch(NamedTuple):
     state: Floats
 
 
-_TARGETS, _LOWER, _UPPER, _COEFFICIENTS, _SCORES = range(5)
+_SCORES, _TARGETS, _LOWER, _UPPER, _COEFFICIENTS = range(5)
 
 
-def is_small(count: int, width: int) -> bool:
+def is_small(count: int, width: int, soft: bool = False) -> bool:
     """Whether this route is the quicker one."""
     if is_wide(count, width):
         return count <= _MAX_WIDE_ROWS and count * width <= _MAX_WIDE_NUMBERS
+    if soft:
+        return count <= _MAX_SOFT_ROWS and count * width <= _MAX_SOFT_NUMBERS
     return count * (width + 24) <= _MAX_NUMBERS and count * min(count, width) * width <= _MAX_WORK
 
 
@@ -85,45 +91,61 @@ def workspace(count: int, width: int, span: int) -> tuple[Floats, Indices, Float
     )
 
 
-def _spanning_points(X: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        gram = X @ X.T
-    return rows_of_gram(gram) if math.isfinite(gram.trace()) else X
-
-
 def solve_directly(
-    X: Floats, classes: Array, signs: Signs, names: FeatureNames, intercept: bool, tol: float
+    X: Floats,
+    classes: Array,
+    signs: Signs,
+    names: FeatureNames,
+    C: float | None,
+    intercept: bool,
+    tol: float,
 ) -> Model | Suspects | None:
     """The certified model, or rows that show that there is none, or None if undecided."""
     began = perf_counter()
     count, width = shape = X.shape
     points = _spanning_points(X) if is_wide(count, width) else X
     floats, integers, values, lists = workspace(count, width, points.shape[1])
-    verdict, n_support, n_on_margin, pivots, offset, objective, certificate = solve_small(
-        X, points, signs, intercept, tol, floats, integers, values, lists
+    verdict, n_support, n_on_margin, pivots, offset, norm, lowest, evidence = solve_small(
+        X, points, signs, C or math.inf, intercept, tol, floats, integers, values, lists
     )
     support, alpha = lists[:n_support], values[2 * width : 2 * width + n_support]
     if verdict != OPTIMAL:
         return Suspects(support, alpha) if verdict == INSEPARABLE else None
     # The classes' own constructors would add a quarter to the time of a tiny solve.
     record, model = tuple.__new__, object.__new__(Model)
+    plane = record(Hyperplane, (values[:width], values[width : 2 * width], offset))
+    on_margin, inside, slack = lists[count : count + n_on_margin], _NO_ROWS, _NO_VALUES
+    if C is None:
+        certificate, objective = record(Certificate, bracket(lowest, norm, *evidence)), norm**2 / 2
+    else:
+        guess, costs = Guess(plane, support, alpha, 0), np.full(count, C)
+        judged = judge_hinge(guess, floats[:count], on_margin, costs, DualEvidence(*evidence))
+        (plane, *_), certificate, objective, _, inside, slack = judged
+    if not certificate.holds(tol):
+        return None
     info = ("active_set", "optimal", pivots, 0, 0.0, perf_counter() - began, 0.0)
     model.__dict__.update(
-        separator=record(Hyperplane, (values[:width], values[width : 2 * width], offset)),
+        separator=plane,
         classes=classes,
         feature_names=names,
         shape=shape,
-        C=None,
+        C=C,
         support=support,
         support_alpha=alpha,
-        on_margin=lists[count : count + n_on_margin],
-        inside=_NO_ROWS,
-        inside_slack=_NO_VALUES,
+        on_margin=on_margin,
+        inside=inside,
+        inside_slack=slack,
         objective=objective,
-        certificate=record(Certificate, certificate),
+        certificate=certificate,
         info=record(Info, info),
     )
     return model
+
+
+def _spanning_points(X: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        gram = X @ X.T
+        return rows_of_gram(gram) if math.isfinite(gram.trace()) else X
 
 
 @kernel
@@ -131,6 +153,7 @@ def solve_small(
     X: Floats,
     points: Floats,
     signs: Signs,
+    cost: float,
     intercept: bool,
     tol: float,
     floats: Floats,
@@ -138,27 +161,29 @@ def solve_small(
     values: Floats,
     lists: Indices,
 ) -> Summary:
-    """Condition `points`, pivot, and judge on X. They are X, or have the same inner products.
+    """Pivot on `points`, which are X or have its inner products, and weigh the answer against X.
 
     `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
-    its middle the rows on the margin.
+    its middle the rows on the margin. `floats` ends up beginning with the signed scores.
     """
     count, width, span = len(X), X.shape[1], points.shape[1]
     scratch = _carve(floats, count, width, span, intercept)
     rows, by_row = scratch.rows, scratch.by_row
     centre, w, alpha = values[:width], values[width : 2 * width], values[2 * width :]
-    nothing = (0, 0, 0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
-    if not _prepare(points, signs, intercept, centre[:span], scratch):
+    nothing = (0, 0, 0, 0.0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
+    if not _prepare(points, signs, cost, intercept, centre[:span], scratch):
         return (UNDECIDED, *nothing)
     integers[CAPACITY], integers[WIDTH] = rows.shape
     clear(scratch.state, integers)
     state = unpack(scratch.state, integers)
     dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
-    outcome = pivot(dual, state, _PIVOTS_PER_COLUMN * (span + 4))
+    budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * count * (cost < math.inf)
+    outcome = pivot(dual, state, budget)
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])
     total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)
-    if outcome == PAUSED or size == 0:
+    # With no multiplier inside its bounds, b is not unique.
+    if outcome == PAUSED or not _any_under(alpha[:size], cost):
         return (UNDECIDED, *nothing)
     offset = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0
     if outcome == INFEASIBLE or span < width:
@@ -169,23 +194,29 @@ def solve_small(
         proved = means_coincide(total, scratch.difference, scratch.reach)
         return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
     assign(w, 1.0, scratch.difference if span < width else state.point)
-    squared = dot(w, w)
     evidence = weigh(total, scratch.difference, scratch.reach, w, offset)
     score_rows(X, centre, w, offset, by_row[_SCORES])
     lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, evidence[4], lists[count:])
-    certificate = bracket(lowest, math.sqrt(squared), *evidence)
-    verdict = OPTIMAL if proves(certificate[0], certificate[1], certificate[4], tol) else UNDECIDED
-    return verdict, size, n_on_margin, state.counters[PIVOTS], offset, squared / 2, certificate
+    verdict, norm = OPTIMAL if evidence[2] > 0 else UNDECIDED, math.sqrt(dot(w, w))
+    return verdict, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
+
+
+@subkernel
+def _any_under(alpha: Floats, cost: float) -> bool:
+    for i in range(len(alpha)):  # noqa: SIM110, as kernels have no generators
+        if alpha[i] < cost:
+            return True
+    return False
 
 
 @subkernel
 def _carve(floats: Floats, count: int, width: int, span: int, intercept: bool) -> _Scratch:
-    by_row = floats[count * (span + 1) :]
-    by_feature = by_row[5 * count :]
+    rows = floats[5 * count :]
+    by_feature = rows[count * (span + 1) :]
     fill(by_feature[: 2 * width], 0.0)
     return _Scratch(
-        floats[: count * (span + intercept)].reshape((count, span + intercept)),
-        by_row[: 5 * count].reshape((5, count)),
+        rows[: count * (span + intercept)].reshape((count, span + intercept)),
+        floats[: 5 * count].reshape((5, count)),
         by_feature[:width],
         by_feature[width : 2 * width],
         by_feature[2 * width :],
@@ -193,7 +224,9 @@ def _carve(floats: Floats, count: int, width: int, span: int, intercept: bool) -
 
 
 @subkernel
-def _prepare(X: Floats, signs: Signs, intercept: bool, centre: Floats, scratch: _Scratch) -> bool:
+def _prepare(
+    X: Floats, signs: Signs, cost: float, intercept: bool, centre: Floats, scratch: _Scratch
+) -> bool:
     """Write the dual. False if X is not finite, or its scale is out of range."""
     fill(centre, 0.0)
     if intercept:
@@ -204,7 +237,7 @@ def _prepare(X: Floats, signs: Signs, intercept: bool, centre: Floats, scratch: 
         add(centre, 1.0, X[0])
     fill(scratch.by_row[_TARGETS], 1.0)
     fill(scratch.by_row[_LOWER], 0.0)
-    fill(scratch.by_row[_UPPER], math.inf)
+    fill(scratch.by_row[_UPPER], cost)
     return SMALLEST_SPREAD <= condition(X, signs, centre, scratch.rows) <= LARGEST_SPREAD
 
 
@@ -230,10 +263,10 @@ def _list_support(
 def _list_margin(
     scores: Floats, signs: Signs, noise: float, on_margin: Indices
 ) -> tuple[float, int]:
-    """List the rows on the margin. Returns the lowest signed score, and their number."""
+    """Sign the scores, and list the rows on the margin. Returns the lowest score, and their number."""
     lowest, size = math.inf, 0
     for i in range(len(scores)):
-        score = scores[i] * signs[i]
+        score = scores[i] = scores[i] * signs[i]
         lowest = min(lowest, score)
         on_margin[size] = i
         size += abs(score - 1) <= ON_MARGIN + noise

@@ -78,8 +78,6 @@ def fit(
 
 
 def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
-    slack = np.zeros(0) if judged.slack is None else judged.slack
-    inside = np.flatnonzero(slack)
     return Model(
         separator=judged.guess.separator,
         classes=problem.source.classes,
@@ -89,8 +87,8 @@ def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
         support=judged.guess.support,
         support_alpha=judged.guess.alpha,
         on_margin=judged.on_margin,
-        inside=inside,
-        inside_slack=slack[inside],
+        inside=judged.inside,
+        inside_slack=judged.slack,
         objective=judged.objective,
         certificate=judged.certificate,
         info=Info(solver.name, **vars(solver.tally)),

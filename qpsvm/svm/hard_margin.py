@@ -52,7 +52,7 @@ class HardMargin:
                 np.inf if len(found.rows) < wanted else found.scores.max() - evidence.score_noise
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
-        judged = Judged(guess, certificate, norm**2 / 2, found.on_margin, None)
+        judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
         # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
         self.full_passes += 1
         kept = guess.support if self.full_passes <= 3 else last.rows

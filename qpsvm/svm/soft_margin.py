@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
-from qpsvm.svm.certificate import soft_certificate
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import dot
+from qpsvm.svm.certificate import DualEvidence, soft_certificate
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
 from qpsvm.svm.subproblem import Pool, WorkingSet
@@ -128,17 +130,43 @@ class SoftMargin:
             scores[signs != 0] = flat[signs != 0]
             if isinstance(separator, Hyperplane):
                 separator = separator._replace(w=np.zeros_like(separator.w))
-        noise = min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
-        on_margin = np.flatnonzero(np.abs(scores - 1) <= margin_band(self.accuracy, noise))
-        # A large C multiplies rounding in the hinge, so lift the rows on the margin just off it.
-        edge = scores[on_margin[~full[on_margin]]]
-        factor = (1 + 2 * noise) / min(float(edge.min()), 1.0) if len(edge) else 1.0
-        separator = separator.scaled(factor)
-        slack = np.maximum(1 - factor * scores, 0.0)
-        objective = separator.norm**2 / 2 + float(self.costs @ slack)
-        certificate = soft_certificate(objective, evidence)
+        band = margin_band(self.accuracy, evidence.score_noise)
+        on_margin = np.flatnonzero(np.abs(scores - 1) <= band)
         guess = Guess(separator, support, alpha, guess.free)
-        return Judged(guess, certificate, objective, on_margin, slack)
+        return judge_hinge(guess, scores, on_margin, self.costs, evidence)
+
+
+def judge_hinge(
+    guess: Guess, scores: Floats, on_margin: Indices, costs: Floats, evidence: DualEvidence
+) -> Judged:
+    """Judge a guess by its duality gap, given every row's signed score."""
+    separator, support, alpha, free = guess
+    slack, noise = np.zeros(len(scores)), min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
+    slack[support] = alpha
+    factor, loss = _hinge(scores, on_margin, costs, noise, slack)
+    separator, inside = separator.scaled(factor), slack.nonzero()[0]
+    objective = separator.norm**2 / 2 + loss
+    guess, certificate = (
+        Guess(separator, support, alpha, free),
+        soft_certificate(objective, evidence),
+    )
+    return Judged(guess, certificate, objective, on_margin, inside, slack[inside])
+
+
+@kernel
+def _hinge(
+    scores: Floats, on_margin: Indices, costs: Floats, noise: float, slack: Floats
+) -> tuple[float, float]:
+    """Turn `slack` from multipliers into slacks. Returns the factor on the scores, and the loss."""
+    # A large C multiplies rounding in the hinge, so lift the rows on the margin just off it.
+    factor = 1.0
+    for row in on_margin:
+        if slack[row] < costs[row]:
+            factor = max(factor, (1 + 2 * noise) / min(scores[row], 1.0))
+    for row in range(len(scores)):
+        shortfall = 1 - factor * scores[row]
+        slack[row] = 0.0 if shortfall <= 0 else shortfall
+    return factor, dot(costs, slack)
 
 
 def _middle_shift(scores: Floats, signs: Signs, full: Array) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from qpsvm.arrays import Floats, Indices
 from qpsvm.svm.certificate import Certificate, DualEvidence, Separator, dual_evidence
 from qpsvm.svm.source import Source
@@ -23,13 +25,14 @@ class Guess(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """A guess after a pass over all the data. `slack` is None for the hard margin."""
+    """A guess after a pass over all the data. The rows `inside` a soft margin have `slack`."""
 
     guess: Guess
     certificate: Certificate
     objective: float
     on_margin: Indices
-    slack: Floats | None
+    inside: Indices = np.zeros(0, np.int64)
+    slack: Floats = np.zeros(0)
 
 
 class Survey(NamedTuple):
