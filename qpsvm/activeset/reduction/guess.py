@@ -1,131 +1,59 @@
-"""A guess at the multipliers of a large cold QP.
-
-Near a vertex the pivot loop takes more than n pivots, each bound by memory. Some fifty steps of
-operator splitting rank the rows well enough that only those near the cut are in doubt. The rest are
-held tight or dropped, which leaves the loop a small problem.
-"""
-
-from contextlib import suppress
+"""Guessing the multipliers of a large cold QP, where that is quicker than pivoting to them."""
 
 import numpy as np
-from scipy.linalg import lapack
 
-from qpsvm.activeset.cholesky import Cholesky
-from qpsvm.activeset.dual import pivot_from
-from qpsvm.activeset.reduction.panels import lower_gram
-from qpsvm.activeset.reduction.splitting import Splitting
+from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.reduction.ranked_guess import MAX_STEPS, WORTHWHILE, RankedGuess
 from qpsvm.activeset.state import Dual
-from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.arrays import Floats
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.status import Status
-from qpsvm.tolerances import NULL_VALUE
+from qpsvm.qp.stack import Stack
+from qpsvm.tolerances import FAR_BOUND, NULL_VALUE
 
-MAX_STEPS = 400
-_STEPS_PER_LOOK = 10
-# Try a face once a look changes this share of the binding rows, or fewer.
-_SETTLED = 0.025
-# The share of the binding rows that is in doubt, on each side of the cut.
-_DOUBT = 0.15
-_MAX_FACES = 4
-# With fewer variables or violated rows than this, pivots are quicker.
-WORTHWHILE = 180
+# An interior point pays from this many variables, if G has more rows than that. Past this many
+# multiply-adds, one of its steps would hold up Ctrl-C.
+_FEWEST_VARIABLES, _MOST_WORK = 80, 3e10
+# It expects slacks near 1, and in a proximal metric they are this far below the targets.
+_LARGEST_TARGET = 1e5
 
 
-class Guess:
-    """The search for `multipliers` at or near the optimum, which stay None if no guess pays."""
-
-    def __init__(self, dual: Dual, settings: Settings) -> None:
-        self.dual, self.settings = dual, settings
-        self.multipliers: Floats | None = None
-        self.steps = 0
-        violations = np.where(dual.lower < 0, abs(dual.targets), dual.targets)
-        self._binding, self._misplaced = violations > 0, np.zeros(len(violations), bool)
-        if np.count_nonzero(self._binding) >= WORTHWHILE:
-            with suppress(TimeoutError, np.linalg.LinAlgError):
-                self._search(Splitting(dual, violations.max(), settings.deadline))
-
-    def _search(self, splitting: Splitting) -> None:
-        for _ in range(_MAX_FACES):
-            room = self._settled_room(splitting)
-            if room is None:
-                return
-            self.multipliers = splitting.multipliers
-            held, doubtful = _partition(room, self._misplaced, self.dual.rows.shape[1])
-            face = _Face(self.dual, held, doubtful, self.settings.deadline)
-            if (found := face.solve()) is None:
-                continue
-            scores = self.dual.rows @ (found @ self.dual.rows)
-            wrong = face.misplaced(found, scores)
-            if not wrong.any():
-                self.multipliers = found
-                return
-            self._misplaced |= wrong
-            if np.count_nonzero(wrong) <= _SETTLED * len(held):
-                splitting.restart(found, scores)
-
-    def _settled_room(self, splitting: Splitting) -> Floats | None:
-        """Take steps until few rows change sides. None if they never do."""
-        while self.steps < MAX_STEPS and not self.settings.limit_reached(self.steps):
-            splitting.advance(_STEPS_PER_LOOK)
-            self.steps += _STEPS_PER_LOOK
-            room = np.where(self.dual.lower < 0, -np.inf, splitting.room)
-            before, self._binding = self._binding, room < 0
-            if np.count_nonzero(self._binding != before) < _SETTLED * np.count_nonzero(room < 0):
-                return room
-        return None
+def may_pay(stack: Stack, exact: bool, settings: Settings) -> bool:
+    """Whether to try a guess, in an `exact` metric or a proximal one."""
+    n, count = stack.layout.n, len(stack.rhs)
+    if exact:
+        is_large = n >= WORTHWHILE
+    else:
+        is_large = _FEWEST_VARIABLES <= n < count - stack.layout.G and count * n * n <= _MOST_WORK
+    return is_large and not settings.limit_reached(MAX_STEPS)
 
 
-def _partition(room: Floats, misplaced: Array, n: int) -> tuple[Indices, Indices]:
-    """The rows that surely bind, and those that may. A binding row has negative room."""
-    order, count = np.argsort(room), int(np.count_nonzero(room < 0))
-    width = 1 + int(_DOUBT * count)
-    held = order[: max(min(count, n) - width, 1)]
-    held = held[~misplaced[held]]
-    doubtful = misplaced.copy()
-    doubtful[order[: count + width]] = True
-    doubtful[held] = False
-    return held, np.flatnonzero(doubtful & (room < np.inf))
+def guess_multipliers(dual: Dual, exact: bool, settings: Settings) -> tuple[Floats | None, int]:
+    """Multipliers at or near the optimum, or None; and the steps taken."""
+    if not exact:  # Splitting crawls along flat directions.
+        return _from_interior(dual, settings)
+    guess = RankedGuess(dual, settings)
+    return guess.multipliers, guess.steps
 
 
-class _Face:
-    """The dual with the `held` rows as equalities, and no others but the `doubtful` ones."""
-
-    def __init__(self, dual: Dual, held: Indices, doubtful: Indices, deadline: float) -> None:
-        self.dual, self.held, self.doubtful, self.deadline = dual, held, doubtful, deadline
-        self.rows = rows = dual.rows[np.concatenate([held, doubtful])]
-        gram, split = lower_gram(rows, deadline), len(held)
-        self.factor, self.overlaps = Cholesky(gram[:split, :split].copy()), gram[split:, :split]
-        self.factor.forward_rows(self.overlaps)
-        self.remainders = _rows_with(gram[split:, split:] - self.overlaps @ self.overlaps.T)
-
-    def solve(self) -> Floats | None:
-        """One multiplier for each row of the dual, or None if the held rows allow no solution."""
-        dual, held, doubtful = self.dual, self.held, self.doubtful
-        both, found = np.concatenate([held, doubtful]), np.zeros(len(dual.rows))
-        for _ in range(2):  # The second pass wins back what inner products lose.
-            shortfalls = dual.targets[both] - self.rows @ (found[both] @ self.rows)
-            base = self.factor.forward(shortfalls[: len(held)])
-            targets = shortfalls[len(held) :] - self.overlaps @ base
-            lower = dual.lower[doubtful] - found[doubtful]
-            small = Dual(self.remainders, targets, lower, dual.upper[doubtful], False, 0.0)
-            status, change, _, _ = pivot_from(small, Settings(deadline=self.deadline), None)
-            if status is not Status.optimal:
-                return None
-            found[doubtful] += change
-            found[held] += self.factor.backward(base - change @ self.overlaps)
-        return found
-
-    def misplaced(self, multipliers: Floats, scores: Floats) -> Array:
-        """A mask of the held rows that pull, and of the dropped rows that are violated."""
-        wrong: Array = scores < self.dual.targets
-        wrong[self.doubtful] = False
-        wrong[self.held] = (multipliers < self.dual.lower)[self.held]
-        return wrong
-
-
-def _rows_with(products: Floats) -> Floats:
-    """The narrowest rows whose inner products are this lower triangle."""
-    root, order, rank, _ = lapack.dpstrf(products, tol=NULL_VALUE, lower=True)
-    rows = np.zeros((len(products), max(rank, 1)))
-    rows[order - 1, :rank] = np.tril(root[:, :rank])
-    return rows
+def _from_interior(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
+    """Follow the central path inside the subspace that the equalities leave."""
+    equality = dual.lower < 0
+    if not np.isfinite(dual.rows).all():
+        return None, 0
+    left, values, right = np.linalg.svd(dual.rows[equality])
+    rank = np.count_nonzero(values > NULL_VALUE)
+    inverse = right[:rank].T / values[:rank] @ left[:, :rank].T
+    base = inverse @ dual.targets[equality]
+    targets = np.where(equality, -np.inf, dual.targets - dual.rows @ base)
+    worst = targets.max()
+    if rank == len(right) or not 0 < worst < np.inf:
+        return None, 0
+    near, scale = targets > -FAR_BOUND * worst, _LARGEST_TARGET / worst
+    rows, bounds = dual.rows[near] @ right[rank:].T, (dual.lower[near], dual.upper[near])
+    found, steps = interior_guess(Dual(rows, scale * targets[near], *bounds, False, 0.0), settings)
+    if found is None:
+        return None, steps
+    multipliers = np.zeros(len(near))
+    multipliers[near] = found / scale
+    multipliers[equality] = (base - multipliers @ dual.rows) @ inverse
+    return multipliers, steps

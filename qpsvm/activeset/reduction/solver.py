@@ -8,7 +8,7 @@ import numpy as np
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
 from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, Guess
 from qpsvm.activeset.reduction.metric import Metric, first_metric, proximal_whitener
-from qpsvm.activeset.reduction.round import (
+from qpsvm.activeset.reduction.round_kernel import (
     BEGIN,
     BEGIN_NARROW,
     CONVERGED,

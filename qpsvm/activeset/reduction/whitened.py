@@ -7,7 +7,7 @@ import numpy as np
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
 from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, is_diagonal, times_triangle
-from qpsvm.activeset.reduction.round import (
+from qpsvm.activeset.reduction.round_kernel import (
     BEGIN,
     LOWER,
     MEASURE_AND_BEGIN,
@@ -53,12 +53,12 @@ def require_room(n: int, count: int) -> None:
 
 
 class Whitened:
-    """The arrays that `round.advance` works on. It sees changes to the stack's q and rhs by itself.
+    """The arrays that `round_kernel.advance` works on. It sees changes to the stack's q and rhs by itself.
 
     Attributes
     ----------
     arguments : tuple
-        The leading arguments of `round.advance`.
+        The leading arguments of `round_kernel.advance`.
     phase : int
         How the next round begins.
     budget : int

@@ -88,7 +88,8 @@ def advance(
 ) -> tuple[int, int]:
     """Pivot and, unless that pauses, move and judge `point`. Returns the outcome and the pivots.
 
-    `diagonal` says that P and `whitener` are. `rows` ends with room to copy as many rows as `chosen` can list.
+    `diagonal` is true of both P and `whitener`, or neither. `rows` ends with room for copies of
+    as many rows as `chosen` can list.
     """
     n, m, state = len(q), len(rhs), unpack(floats, integers)
     case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
