@@ -1,30 +1,21 @@
 """Repeating rounds until the checker passes the iterate, or something proves that none can."""
 
 import math
-from time import perf_counter
 
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
-from qpsvm.activeset.reduction.guess import MAX_STEPS, WORTHWHILE, Guess
-from qpsvm.activeset.reduction.metric import Metric, first_metric, proximal_whitener
-from qpsvm.activeset.reduction.round_kernel import (
-    BEGIN,
+from qpsvm.activeset.reduction.metric import first_metric, proximal_whitener
+from qpsvm.activeset.reduction.round import (
     BEGIN_NARROW,
     CONVERGED,
-    CUT_SHORT,
     NOISE,
     RAN_AWAY,
-    RESUME,
     STEP,
     TARGETS,
-    TOO_NARROW,
-    advance,
 )
-from qpsvm.activeset.reduction.start import Start
-from qpsvm.activeset.reduction.whitened import Whitened
-from qpsvm.activeset.state import start_from
-from qpsvm.arrays import Array, Floats
+from qpsvm.activeset.reduction.runner import Runner
+from qpsvm.arrays import Floats
 from qpsvm.qp.certificate import (
     CURVATURE,
     EXCESS,
@@ -40,7 +31,6 @@ from qpsvm.qp.rays import Proof, beyond_rounding, prove_infeasible, prove_unboun
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
-from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
@@ -57,38 +47,8 @@ _OPTIMAL = Status.optimal  # An enum is slow to look up.
 _WORST = math.inf, math.inf
 
 
-class Solver:
-    """The active-set solver for one dense stack, whose q and rhs may change between solves."""
-
-    def __init__(self, stack: Stack, metric: Metric) -> None:
-        self.stack, self.metric = stack, metric
-        self.form = Whitened(stack, metric.whitener)
-        self.is_cold = True
-        self.pivots = 0
-
-    def start_at(self, start: Start, whitener: Floats | None = None) -> None:
-        """Begin the next round at `start`, in a new metric if one is given."""
-        if whitener is not None or not self.is_cold:
-            self.form = Whitened(self.stack, self.form.whitener if whitener is None else whitener)
-        self.form.move_to(start.x, start.multipliers)
-        self.form.invite(start.binding)
-        self.is_cold = False
-
-    def take_over(self, earlier: "Solver") -> None:
-        """Start where a solver of other matrices ended, if their shapes are the same."""
-        if not earlier.is_cold and earlier.stack.shape == self.stack.shape:
-            x, multipliers, binding = earlier.current()
-            self.start_at(Start(x, self.stack.admissible(multipliers), binding))
-
-    def keep_rows(self, stack: Stack, kept: Array) -> None:
-        """Follow `stack = self.stack.select(kept)`."""
-        self.form.keep_rows(stack, kept)
-        self.stack = stack
-
-    def current(self) -> Start:
-        """The iterate as a start."""
-        self.form.follow_stack()
-        return Start(self.form.x, self.form.multipliers, self.form.factored_rows())
+class Solver(Runner):
+    """The active-set solver for one dense stack."""
 
     def solve(self, settings: Settings) -> Answer:
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
@@ -101,59 +61,6 @@ class Solver:
             answer = _Search(self, settings).finish(outcome)
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
-
-    def round(self, settings: Settings, slack: float) -> int:
-        """Run one round in slices. PAUSED means that a limit cut it short."""
-        form, (tol, atol, max_iter, deadline, _) = self.form, settings
-        unready = self.is_cold or form.invited or form.whitened < len(self.stack.rhs)
-        if unready and (early := self._prepare(settings)) is not None:
-            return early
-        # Far more than any round takes; the loop's own guard against cycles acts long before.
-        stop = self.pivots + 1000 + 100 * form.count if max_iter is None else max_iter
-        phase, form.phase = form.phase, BEGIN
-        while True:
-            left = stop - self.pivots
-            budget = left if left < form.budget else form.budget
-            outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
-            self.pivots += pivots
-            if outcome == TOO_NARROW:
-                phase = BEGIN
-            elif outcome != PAUSED or phase == CUT_SHORT:
-                return outcome
-            else:
-                phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
-
-    def _prepare(self, settings: Settings) -> int | None:
-        """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
-        form, was_cold, self.is_cold = self.form, self.is_cold, False
-        if not form.whiten(settings.deadline):
-            form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
-            return PAUSED
-        if was_cold and self.metric.exact and len(form.x) >= WORTHWHILE and self._guess(settings):
-            return CONVERGED
-        if form.invited:  # Rows that merely take their seats do not count as iterations.
-            self.pivots -= form.seat_invited()
-        return None
-
-    @quietly
-    def _guess(self, settings: Settings) -> bool:
-        """Take a round with a guess in place of the loop. True if that was the optimum."""
-        form, accuracy = self.form, (settings.tol, settings.atol, 0.0)
-        if settings.limit_reached(MAX_STEPS):
-            return False
-        outcome, _ = advance(*form.arguments, *accuracy, BEGIN, 0)
-        if outcome == PAUSED:
-            guess = Guess(form.dual, settings)
-            self.pivots = guess.steps
-            if guess.multipliers is not None:
-                start_from(form.dual, form.state, guess.multipliers)
-                form.invited = True
-                outcome, _ = advance(*form.arguments, *accuracy, CUT_SHORT, 0)
-        return outcome == CONVERGED
-
-    def reset(self, whitener: Floats) -> None:
-        """Forget the iterate and the factor."""
-        self.form, self.is_cold = Whitened(self.stack, whitener), True
 
 
 class _Search:

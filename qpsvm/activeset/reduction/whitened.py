@@ -6,8 +6,9 @@ import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
+from qpsvm.activeset.reduction.narrow import narrow_capacity
 from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, is_diagonal, times_triangle
-from qpsvm.activeset.reduction.round_kernel import (
+from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
     MEASURE_AND_BEGIN,
@@ -37,8 +38,6 @@ from qpsvm.qp.stack import Stack, resized
 
 # Up to this many multiply-adds, whitening in the kernel is quicker than calling NumPy.
 _LITTLE_WORK = 100_000
-# Narrow rounds pay from this many rows.
-_MANY_ROWS = 96
 
 
 def bytes_needed(n: int, count: int) -> int:
@@ -53,12 +52,12 @@ def require_room(n: int, count: int) -> None:
 
 
 class Whitened:
-    """The arrays that `round_kernel.advance` works on. It sees changes to the stack's q and rhs by itself.
+    """The arrays that `round.advance` works on. It sees changes to the stack's q and rhs by itself.
 
     Attributes
     ----------
     arguments : tuple
-        The leading arguments of `round_kernel.advance`.
+        The leading arguments of `round.advance`.
     phase : int
         How the next round begins.
     budget : int
@@ -76,7 +75,7 @@ class Whitened:
         self.count = self.whitened = 0
         self.phase, self.invited = BEGIN, False
         self._stiffness, self._diagonal = float(stack.P.diagonal().max()), is_diagonal(stack.P)
-        self._chosen = np.zeros(_narrow_capacity(count, n), np.int64)
+        self._chosen = np.zeros(narrow_capacity(count, n), np.int64)
         self._rows = np.empty((count + len(self._chosen), n))
         self._point = np.zeros(X + n + count)
         self.by_row = np.zeros((ROW_LINES, count))
@@ -115,14 +114,8 @@ class Whitened:
         self.point, chosen = self._point[: X + n + count], self._chosen[: count // 2]
         problem = stack.P, stack.q, stack.matrix, stack.rhs, stack.norms, *stack.layout[1:]
         tables = self._rows, chosen, self.by_row, self.by_variable, self.point
-        self.arguments = (
-            *problem,
-            self._stiffness,
-            self.whitener,
-            self._diagonal,
-            *tables,
-            *self._buffers,
-        )
+        metric = self._stiffness, self.whitener, self._diagonal
+        self.arguments = *problem, *metric, *tables, *self._buffers
         self.budget, self.count = slice_budget(count, n), count
 
     def whiten(self, deadline: float) -> bool:
@@ -187,14 +180,9 @@ class Whitened:
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
-        chosen = np.zeros(_narrow_capacity(capacity, n), np.int64)
+        chosen = np.zeros(narrow_capacity(capacity, n), np.int64)
         rows = resized(self._rows[:count][kept], capacity + len(chosen))
         point = resized(np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity)
         by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
         # In one statement, so that Ctrl-C cannot leave buffers of two sizes.
         vars(self).update(_rows=rows, _chosen=chosen, _point=point, by_row=by_row, _buffers=buffers)
-
-
-def _narrow_capacity(count: int, n: int) -> int:
-    """The most rows that a narrow round may have."""
-    return min(count // 2, _MANY_ROWS + 3 * n) if count >= _MANY_ROWS else 0

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
+from qpsvm.activeset.reduction.narrow import choose, gather, renumber_as_chosen, renumber_as_stacked
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
@@ -95,40 +96,51 @@ def advance(
     case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
     x, multipliers = point[X : X + n], point[X + n :]
     this = _Round(P, matrix, whitener, diagonal, first_lb, first_G, case, x, multipliers)
-    before, count = integers[PIVOTS], m
+    before, listed = integers[PIVOTS], 0
     if phase < RESUME:
-        if _retire(rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
+        if _retire(rhs, multipliers, state) or phase == MEASURE_AND_BEGIN:
             _multiply(this)
-        _whiten_residual(this)
-        count = _choose_near(this, state, chosen) if phase == BEGIN_NARROW else m
-    narrow = count < m
-    rows, chosen = _gather(rows, chosen[:count]) if narrow else (rows[:m], chosen[:0])
-    if phase < RESUME:
-        _aim(this, rows, chosen, state)
-    slack += _rounding_slack(case, state)
-    _renumber_as_chosen(state, chosen)
-    targets, lower, upper = by_row[TARGETS][:count], by_row[LOWER][:count], by_row[UPPER][:count]
-    dual = Dual(rows, targets, lower, upper, False, slack)
-    outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
-    _renumber_as_stacked(state, chosen)
-    if outcome == OPTIMAL and _ran_away(dual, state):
-        outcome = RAN_AWAY
-    if outcome == OPTIMAL if narrow else outcome != PAUSED or phase == CUT_SHORT:
-        _move(this, state)
-        _move_multipliers(this, dual, chosen, state)
-        _multiply(this)
-        judge(case)
-        if outcome != RAN_AWAY and point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED:
-            outcome = CONVERGED
-    return TOO_NARROW if narrow and outcome != CONVERGED else outcome, integers[PIVOTS] - before
+        drift = _whiten_residual(this)
+        listed = choose(case, by_row[SCALE], drift, state, chosen) if phase == BEGIN_NARROW else 0
+    rows = gather(rows, chosen[:listed]) if listed else rows[:m]
+    outcome = _pivot_and_move(this, rows, chosen[:listed], state, slack, phase, budget)
+    return TOO_NARROW if listed and outcome != CONVERGED else outcome, integers[PIVOTS] - before
 
 
 @subkernel
-def _whiten_residual(this: _Round) -> None:
+def _pivot_and_move(
+    this: _Round, rows: Floats, chosen: Indices, state: State, slack: float, phase: int, budget: int
+) -> int:
+    """A narrow round moves only if it went well."""
+    table, point, count = this.case.by_row, this.case.point, len(rows)
+    if phase < RESUME:
+        _aim(this, rows, chosen, state)
+    slack += _rounding_slack(this.case, state)
+    targets, lower, upper = table[TARGETS][:count], table[LOWER][:count], table[UPPER][:count]
+    dual = Dual(rows, targets, lower, upper, False, slack)
+    renumber_as_chosen(state, chosen)
+    outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
+    renumber_as_stacked(state, chosen)
+    if outcome == OPTIMAL and _ran_away(dual, state):
+        outcome = RAN_AWAY
+    if (len(chosen) and outcome != OPTIMAL) or (outcome == PAUSED and phase != CUT_SHORT):
+        return outcome
+    _move(this, state)
+    _move_multipliers(this, dual, chosen, state)
+    _multiply(this)
+    judge(this.case)
+    refined = point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED
+    return CONVERGED if refined and outcome != RAN_AWAY else outcome
+
+
+@subkernel
+def _whiten_residual(this: _Round) -> float:
+    """Put Wr in the table, and return its length."""
     table = this.case.by_variable
     for j in range(len(this.x)):
         table[STEP, j] = table[CURVATURE, j] + this.case.q[j] + table[REACTION, j]
     _square_times(table[OFFSET], this.whitener, table[STEP], this.diagonal)
+    return math.sqrt(dot(table[OFFSET], table[OFFSET]))
 
 
 @subkernel
@@ -138,53 +150,6 @@ def _square_times(out: Floats, matrix: Floats, vector: Floats, diagonal: bool) -
             out[j] = matrix[j, j] * vector[j]
     else:
         times(out, matrix, vector)
-
-
-@subkernel
-def _choose_near(this: _Round, state: State, chosen: Indices) -> int:
-    """List the rows in use or within a likely step, and count them. All, if they do not fit."""
-    case, m = this.case, len(this.matrix)
-    if len(chosen) == 0:
-        return m
-    values, scales, offset = case.by_row[VALUES], case.by_row[SCALE], case.by_variable[OFFSET]
-    worst, count = 0.0, 0
-    for i in range(m):
-        worst = max(worst, scales[i] * (values[i] - case.rhs[i]))
-    reach = worst + math.sqrt(dot(offset, offset))
-    for i in range(m):
-        used = (i < case.n_equalities) | (state.places[i] != RESTING) | (this.multipliers[i] != 0)
-        chosen[count] = i
-        count += used | (scales[i] * (case.rhs[i] - values[i]) < reach)
-        if count == len(chosen):
-            return m
-    return max(count, 1)  # An empty list would stand for all rows.
-
-
-@subkernel
-def _gather(rows: Floats, chosen: Indices) -> tuple[Floats, Indices]:
-    copies = rows[len(rows) - len(chosen) :]
-    for k in range(len(chosen)):
-        assign(copies[k], 1.0, rows[chosen[k]])
-    return copies, chosen
-
-
-@subkernel
-def _renumber_as_chosen(state: State, chosen: Indices) -> None:
-    """Name each row of the state by its position in `chosen`, unless that is empty."""
-    for k in range(len(chosen)):
-        place, state.places[chosen[k]] = state.places[chosen[k]], RESTING
-        state.places[k], state.prices.shortlist[chosen[k]] = place, k
-    for position in range(state.counters[SIZE] if len(chosen) else 0):
-        state.active[position] = state.prices.shortlist[state.active[position]]
-
-
-@subkernel
-def _renumber_as_stacked(state: State, chosen: Indices) -> None:
-    for k in range(len(chosen) - 1, -1, -1):
-        place, state.places[k] = state.places[k], RESTING
-        state.places[chosen[k]] = place
-    for position in range(state.counters[SIZE] if len(chosen) else 0):
-        state.active[position] = chosen[state.active[position]]
 
 
 @subkernel
