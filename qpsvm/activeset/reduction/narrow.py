@@ -40,12 +40,10 @@ def choose(case: Evidence, scales: Floats, drift: float, state: State, chosen: I
 
 
 @subkernel
-def gather(rows: Floats, chosen: Indices) -> Floats:
-    """Copy the chosen rows to the end of `rows`, which has room for them."""
-    copies = rows[len(rows) - len(chosen) :]
+def gather(copies: Floats, rows: Floats, chosen: Indices) -> None:
+    """Copy the chosen rows."""
     for k in range(len(chosen)):
         assign(copies[k], 1.0, rows[chosen[k]])
-    return copies
 
 
 @subkernel

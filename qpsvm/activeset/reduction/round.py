@@ -102,7 +102,8 @@ def advance(
             _multiply(this)
         drift = _whiten_residual(this)
         listed = choose(case, by_row[SCALE], drift, state, chosen) if phase == BEGIN_NARROW else 0
-    rows = gather(rows, chosen[:listed]) if listed else rows[:m]
+    gather(rows[m:], rows, chosen[:listed])
+    rows = rows[m : m + listed] if listed else rows[:m]
     outcome = _pivot_and_move(this, rows, chosen[:listed], state, slack, phase, budget)
     return TOO_NARROW if listed and outcome != CONVERGED else outcome, integers[PIVOTS] - before
 

@@ -5,22 +5,12 @@ from time import perf_counter
 from qpsvm.activeset.loop import PAUSED
 from qpsvm.activeset.reduction.guess import guess_multipliers, may_pay
 from qpsvm.activeset.reduction.metric import Metric
-from qpsvm.activeset.reduction.round import (
-    BEGIN,
-    CONVERGED,
-    CUT_SHORT,
-    RESUME,
-    TOO_NARROW,
-    advance,
-)
+from qpsvm.activeset.reduction.round import BEGIN, CONVERGED, CUT_SHORT, RESUME, TOO_NARROW, advance
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
 from qpsvm.activeset.state import start_from
 from qpsvm.arrays import Array, Floats
-from qpsvm.qp.certificate import (
-    certify,
-    quietly,
-)
+from qpsvm.qp.certificate import certify, quietly
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
 

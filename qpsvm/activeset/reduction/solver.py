@@ -7,6 +7,7 @@ import numpy as np
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
 from qpsvm.activeset.reduction.metric import first_metric, proximal_whitener
 from qpsvm.activeset.reduction.round import (
+    BEGIN,
     BEGIN_NARROW,
     CONVERGED,
     NOISE,
@@ -55,10 +56,11 @@ class Solver(Runner):
         self.pivots = 0
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
-            self.form.phase = BEGIN_NARROW
             answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
             answer = _Search(self, settings).finish(outcome)
+        if self.form.phase == BEGIN and answer.status is _OPTIMAL:
+            self.form.phase = BEGIN_NARROW
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
 
