@@ -49,7 +49,8 @@ def run(backend, count, seed):
 def generate(seed, index):
     rng = np.random.default_rng([seed, index])
     makers = [planted] * 4 + [rounded, infeasible, infeasible, unbounded, tiny, tiny]
-    case = makers[index % len(makers)](rng)
+    maker = makers[index % len(makers)]
+    case = large(rng) if index % 200 == 100 else maker(rng)
     spans = SCALINGS[rng.integers(len(SCALINGS))]
     sizes = len(case.data["h"]), len(case.data["b"]), len(case.data["q"])
 
@@ -97,13 +98,13 @@ def _integers(rng, *shape):
     return values.astype(float)
 
 
-def planted(rng, ray=None):
+def planted(rng, ray=None, n=None):
     """Choose x and its multipliers, then the data that make them optimal.
 
     There are ties, repeated and zero rows, dependent equalities, fixed variables and huge bounds.
     With `ray`, every constraint allows that direction, and P is flat along it.
     """
-    n = len(ray) if ray is not None else int(rng.choice([1, 2, 3, 5, 8, 13, 20, 40]))
+    n = len(ray) if ray is not None else n or int(rng.choice([1, 2, 3, 5, 8, 13, 20, 40]))
     m, p = rng.integers(3 * n + 1), rng.integers(n) * (rng.random() < 0.5)
     unique = ray is None and rng.random() < 0.4
     root, G, A = (_integers(rng, rows, n) for rows in (rng.integers(n + 1), m, p))
@@ -129,6 +130,11 @@ def planted(rng, ray=None):
     q = -(P @ x + z @ G + _integers(rng, len(A)) @ A + z_box)
     data = dict(zip(NAMES, (P, q, G, h, A, A @ x, x - below, x + above), strict=True))
     return Case("planted", data, "optimal", x, unique)
+
+
+def large(rng):
+    """Large enough for the active-set solver to begin with a guess."""
+    return planted(rng, n=int(rng.choice([90, 190])))
 
 
 def rounded(rng):

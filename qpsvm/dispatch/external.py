@@ -8,7 +8,7 @@ from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
 from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.errors import InputError
-from qpsvm.qp.certificate import EXCESS, certify
+from qpsvm.qp.certificate import EXCESS, X, certify
 from qpsvm.qp.rays import beyond_rounding, prove_infeasible, prove_unbounded
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.settings import Settings
@@ -84,6 +84,16 @@ def _returned(name: str, value: Any, length: int) -> Floats | None:
     return vector if np.isfinite(vector).all() else None
 
 
+def _certified(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) -> Floats:
+    """Noise has nothing to be small beside where a whole vector should be 0, so try that too."""
+    point = certify(stack, x, multipliers, settings)
+    if point[EXCESS] > 1:
+        for pair in ((x, 0 * multipliers), (0 * x, multipliers), (0 * x, 0 * multipliers)):
+            if (bare := certify(stack, *pair, settings))[EXCESS] <= 1:
+                return bare
+    return point
+
+
 def _judged(
     stack: Stack,
     balance: Scaling,
@@ -103,11 +113,8 @@ def _judged(
     if raw.status == Status.unbounded:
         proof = prove_unbounded(stack, balance, x)
         return Answer(Status.unbounded if proof else undecided, proof=proof), None
-    point = certify(stack, x, multipliers, settings)
-    if point[EXCESS] > 1 and multipliers.any():
-        # Where every multiplier should be zero, their noise has nothing to be small beside.
-        bare = certify(stack, x, 0 * multipliers, settings)
-        point, multipliers = (bare, 0 * multipliers) if bare[EXCESS] <= 1 else (point, multipliers)
+    point = _certified(stack, x, multipliers, settings)
+    x, multipliers = np.split(point[X:], [len(x)])
     room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
     binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True

@@ -123,7 +123,7 @@ def _scales(case: Evidence) -> tuple[float, float, float]:
     for i in range(len(case.rhs)):
         if 0 < abs(case.rhs[i]) < reach * case.norms[i]:
             reach = abs(case.rhs[i]) / case.norms[i]
-    least = min(reach, 1.0)
+    least = min(reach, 1.0) if reach < math.inf else 0.0  # Without one, x = 0 is optimal exactly.
     return max(extent, least), max(gradient, case.stiffness * least), reach
 
 

@@ -165,6 +165,19 @@ def test_solutions_pickle(backend):
             assert_array_equal(getattr(copy, name), getattr(solution, name))
 
 
+@pytest.mark.parametrize(
+    ("seed", "index"),
+    [
+        pytest.param(1, 2176, id="a conflict that whitening hides"),
+        pytest.param(1, 2291, id="variables in far units, tied only by P"),
+        pytest.param(1, 8410, id="an optimum at 0 with every row through it"),
+        pytest.param(0, 19711, id="a cone, with no length in its data"),
+    ],
+)
+def test_cases_that_stress_found(backend, seed, index):
+    assert stress.outcome(backend, stress.generate(seed, index)) == "right"
+
+
 def test_stress_slice(backend):
     count = 600 if backend == "active_set" else 100
     assert stress.run(backend, count, seed=1) == {"right": count}

@@ -35,6 +35,19 @@ def test_a_second_solve_is_warm():
     assert problem.solver_stats.num_iters == 0
 
 
+def test_parameters_in_the_matrices_reach_the_kept_workspace():
+    x, row, weight = cp.Variable(2), cp.Parameter(2), cp.Parameter(nonneg=True)
+    problem = cp.Problem(cp.Minimize(weight * cp.sum_squares(x) - 4 * cp.sum(x)), [row @ x <= 1])
+    for *values, expected in (
+        (np.array([1, 0]), 1, [1, 2]),
+        (np.array([0, 1]), 1, [2, 1]),
+        (np.array([0, 1]), 4, [0.5, 0.5]),
+    ):
+        row.value, weight.value = values
+        problem.solve(solver=cvxpy_solver())
+        assert_allclose(x.value, expected)
+
+
 def test_statuses():
     x = cp.Variable(2)
     for constraints, status in (([x >= 1, cp.sum(x) <= 1], "infeasible"), ([x <= 1], "unbounded")):

@@ -1,12 +1,30 @@
-"""Ctrl-C and memory limits, each in a process of its own."""
+"""Child processes, Ctrl-C and memory limits."""
 
-import subprocess
+import signal
 import sys
-from pathlib import Path
+from hashlib import sha256
 
+import clarabel
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and RLIMIT_AS")
+from qpsvm import solve_qp
+from tests.processes import lines_of
+from tests.qp.problems import BACKENDS, random_qp
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and RLIMIT_AS")
+
+JOBS = [*((backend, 10, 3) for backend in BACKENDS), ("auto", 200, None), ("auto", 100, 10)]
+
+POOLS = """
+import multiprocessing, warnings
+from tests.qp.test_process import JOBS, answer
+
+warnings.filterwarnings("ignore", ".*fork")  # Python counts the idle threads of BLAS.
+print(*map(answer, JOBS))
+for method in ("fork", "spawn"):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        print(*pool.map(answer, JOBS))
+"""
 
 INTERRUPTS = """
 import os, signal, threading
@@ -49,11 +67,38 @@ print(qpsvm.solve_qp(diagonal, np.ones(20_000)).status)
 """
 
 
-def lines_of(script):
-    command, root = [sys.executable, "-c", script], Path(__file__).parents[2]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=root, timeout=600)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.splitlines()
+def answer(job):
+    """A digest of every bit of the solution."""
+    backend, n, rank = job
+    solution = solve_qp(**random_qp(0, n, 2 * n, rank=rank), backend=backend)
+    return sha256(solution.x.tobytes() + solution.z.tobytes()).hexdigest()[:12]
+
+
+def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers():
+    assert lines_of(POOLS) == [" ".join(map(answer, JOBS))] * 3
+
+
+def test_ctrl_c_stops_clarabel_before_its_last_iteration(monkeypatch):
+    looks, solver = [], clarabel.DefaultSolver
+
+    class Interrupted:
+        def __init__(self, *problem):
+            self.solver = solver(*problem)
+            self.solve = self.solver.solve
+
+        def set_termination_callback(self, should_stop):
+            def look(info):
+                looks.append(signal.raise_signal(signal.SIGINT))
+                return should_stop(info)
+
+            self.solver.set_termination_callback(look)
+
+    monkeypatch.setattr(clarabel, "DefaultSolver", Interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        solve_qp(**random_qp(0), backend="clarabel")
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert len(looks) == 1
 
 
 def test_ctrl_c_arrives_under_every_backend_even_after_threads():

@@ -54,6 +54,30 @@ def test_random_changes_match_cold_solves(backend, rank):
     assert "infeasible" in statuses or backend != "active_set"
 
 
+@pytest.mark.parametrize("P", [np.eye(8), random_qp(0, 8)["P"], np.diag(np.arange(8) % 2)])
+def test_small_changes_to_many_rows_match_cold_solves(P):
+    """These go through narrow rounds, some of which miss a row or meet a conflict."""
+    rng, data, statuses = np.random.default_rng(0), random_qp(1, n=8, m=150) | {"P": P}, set()
+    workspace = Workspace(QP(**data))
+    for step in range(200):
+        last = workspace.solve()
+        cold = solve_qp(**vars(workspace.qp))
+        assert last.status == cold.status
+        statuses.add(last.status)
+        if last.x is None:
+            workspace.remove_rows(last.active[-1])
+            continue
+        assert_allclose(last.x, cold.x, atol=1e-9)
+        assert_array_equal(last.active, cold.active)
+        cut = rng.standard_normal(8)
+        workspace.add_rows(cut, cut @ last.x - rng.choice([-0.1, 0.001, 0.03, 0.3]))
+        if step % 3 == 0:
+            workspace.update(q=data["q"] + 0.05 * rng.standard_normal(8))
+        if step % 7 == 0:
+            workspace.remove_rows([*last.active[:1], rng.integers(100)])
+    assert statuses == {"optimal", "infeasible"}
+
+
 def test_the_factor_is_kept():
     data = random_qp(0, n=30, m=60)
     workspace = Workspace(QP(**data))
@@ -139,6 +163,17 @@ def test_a_large_sparse_workspace_takes_rows():
     assert solution.x[0] == pytest.approx(limit)
 
 
+def test_auto_changes_backend_as_dense_rows_arrive():
+    rng, workspace = np.random.default_rng(0), Workspace(QP(np.eye(600), np.ones(600)))
+    assert workspace.solve().info.backend == "clarabel"
+    G = rng.standard_normal((40, 600))
+    for row in G:
+        workspace.add_rows(row, -1.0)
+    solution = workspace.solve()
+    assert solution.info.backend == "active_set"
+    assert kkt_error({"P": np.eye(600), "q": 1, "G": G, "h": -1}, solution) < 1e-10
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_threads_give_the_single_threaded_answers(backend):
     def sequence(seed):
@@ -153,18 +188,35 @@ def test_threads_give_the_single_threaded_answers(backend):
         assert_array_equal(list(pool.map(sequence, range(8))), list(map(sequence, range(8))))
 
 
-@pytest.mark.parametrize("repeats", [0, 60])
-def test_a_guessed_cold_solve_is_exact_and_leaves_a_warm_start(repeats):
-    data = random_qp(0, n=200, m=400, p=10, bounds=False)
+@pytest.mark.parametrize(("rank", "repeats"), [(None, 0), (None, 60), (20, 0), (0, 60)])
+def test_a_guessed_cold_solve_is_exact_and_leaves_a_warm_start(rank, repeats):
+    data = random_qp(0, n=200, m=400, p=10, rank=rank, bounds=rank is not None)
     data["q"] *= 100
     data |= {name: np.concatenate([data[name], data[name][:repeats]]) for name in "Gh"}
     workspace = Workspace(QP(**data))
-    assert kkt_error(data, workspace.solve()) < 1e-8
+    cold, allowed = workspace.solve(), 1e-8 if rank is None else 1e-10 * abs(data["q"]).max()
+    assert kkt_error(data, cold) < allowed
+    assert cold.info.iterations < 500
     data["q"] = 1.000001 * data["q"]
     workspace.update(q=data["q"])
     again = workspace.solve()
-    assert kkt_error(data, again) < 1e-8
+    assert kkt_error(data, again) < allowed
     assert again.info.iterations < 10
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_an_indefinite_p_is_refused_on_every_path(backend):
+    P, workspace = [[1, 2], [2, 1]], Workspace(QP(np.eye(2), [1, 1]), backend)
+    for call in (lambda: solve_qp(P, [1, 1], backend=backend), lambda: workspace.update(P=P)) * 2:
+        with pytest.raises(InputError, match="semidefinite"):
+            call()
+        assert_allclose(workspace.solve().x, [-1, -1])
+
+
+def test_the_deadline_cuts_a_long_factorisation_short():
+    workspace = Workspace(QP(np.eye(1500) + 1, np.ones(1500)))
+    assert workspace.solve(time_limit=0).status == "time_limit"
+    assert_allclose(workspace.solve().x, -1 / 1501)
 
 
 def test_inverse_factor():
