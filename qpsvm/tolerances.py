@@ -16,6 +16,8 @@ NEARLY_DEPENDENT = 1e-5
 DEPENDENCE = 2 * ROUNDING
 # A coefficient this small beside the largest is noise, and must not block a step.
 NEGLIGIBLE_COEFFICIENT = 16 * ROUNDING
+# What a long sum may leave of the equality, relative to its terms. No row leaves a bound for it.
+IMBALANCE = 16 * ROUNDING
 
 # Block pivoting
 

@@ -61,6 +61,8 @@ class _Search:
         self.scale = float(dual.geometry.diagonal.mean())
         self.weight, self.floor = _FIRST_WEIGHT * self.scale, MIN_PROXIMAL_WEIGHT * self.scale
         start = np.zeros(len(dual.upper)) if start is None else np.clip(start, 0.0, dual.upper)
+        # Small multipliers move the scores little, so it takes a finer goal to place the rows.
+        goal *= min(1.0, 10 * self.scale * float(np.median(dual.upper)))
         guess = dual.geometry.guess(dual, balanced(start, dual.border, dual.upper), goal)
         self.multipliers = balanced(guess, dual.border, dual.upper)
         self.shift = 0.0
@@ -102,10 +104,11 @@ class _Search:
     def _solve_face(self) -> Floats:
         dual, rows, reached = self.dual, np.flatnonzero(self.free), self.multipliers.copy()
         if len(rows):
-            self.face = self.face or dual.geometry.face(rows, self.weight, dual.border[rows])
+            if self.face is None:
+                self.face = dual.geometry.face(rows, self.weight, dual.border[rows], self.setbacks)
             room = np.stack([-reached[rows], dual.upper[rows] - reached[rows]])
             imbalance = float(dual.border @ reached)
-            move, shift = self.face.move(self.shortfalls[rows], imbalance, room, self.setbacks > 0)
+            move, shift = self.face.move(self.shortfalls[rows], imbalance, room)
             reached[rows] += move
             self.shift += shift
         return reached

@@ -8,18 +8,24 @@ products, and leaves SciPy only calls that take one thread.
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline
 from qpsvm.arrays import Floats
 
 _PANEL = 60
 
 
 class Cholesky:
-    """Overwrites the lower triangle of a positive definite matrix with L. May raise LinAlgError."""
+    """Overwrites the lower triangle of a positive definite matrix with L.
 
-    def __init__(self, matrix: Floats) -> None:
+    May raise LinAlgError, or OutOfTime past `deadline`.
+    """
+
+    def __init__(self, matrix: Floats, deadline: float = np.inf) -> None:
         self.lower = matrix
         self.inverse_corners: list[Floats] = []
         for start in range(0, len(matrix), _PANEL):
+            if len(matrix) ** 3 > 3 * UNINTERRUPTED:
+                check_deadline(deadline)
             stop = start + _PANEL
             panel = matrix[start:, start:stop]
             if start:

@@ -20,10 +20,10 @@ from qpsvm.activeset.state import (
 )
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import dot
+from qpsvm.compiled.simd import abs_dot, dot
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import NEARLY_DEPENDENT
+from qpsvm.tolerances import IMBALANCE, NEARLY_DEPENDENT
 
 # From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
 # and up to this many it does so fast enough for Ctrl-C.
@@ -107,26 +107,37 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
 
 
 def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
-    """Lower non-negative multipliers until border·multipliers = 0, keeping most on their bounds."""
-    lowered = multipliers.copy()
-    _balance(lowered, border, upper)
-    return lowered
+    """Multipliers in [0, upper], moved until border·multipliers = 0.
+
+    Those on a bound move last: freeing one that belongs there throws the next step far off.
+    """
+    moved = multipliers.copy()
+    _balance(moved, border, upper)
+    return moved
 
 
 @kernel
 def _balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
-    imbalance, inside = dot(border, multipliers), 0.0
-    excess, sense = abs(imbalance), math.copysign(1.0, imbalance)
+    imbalance, can_fall, can_rise = dot(border, multipliers), 0.0, 0.0
+    noise, sense = IMBALANCE * abs_dot(border, multipliers), math.copysign(1.0, imbalance)
     for i in range(len(border)):
-        inside += max(sense * border[i], 0.0) * multipliers[i] * (multipliers[i] < upper[i])
-    kept, excess = 1 - min(excess / inside, 1.0) if inside > 0 else 1.0, excess - inside
+        if 0 < multipliers[i] < upper[i]:
+            can_fall += max(sense * border[i], 0.0) * multipliers[i]
+            can_rise += max(-sense * border[i], 0.0) * min(
+                upper[i] - multipliers[i], multipliers[i]
+            )
+    fall = min(abs(imbalance), can_fall)
+    rise = min(abs(imbalance) - fall, can_rise)
+    excess = abs(imbalance) - fall - rise
     for i in range(len(border)):
-        share = sense * border[i] * multipliers[i]
-        if share > 0 and multipliers[i] < upper[i]:
-            multipliers[i] *= kept
-        elif share > 0 and excess > 0:
-            multipliers[i] *= 1 - min(excess / share, 1.0)
-            excess -= share
+        weight, now = sense * border[i], multipliers[i]
+        if 0 < now < upper[i] and weight > 0 and fall > 0:
+            multipliers[i] *= 1 - fall / can_fall
+        elif 0 < now < upper[i] and weight < 0 and rise > 0:
+            multipliers[i] += rise / can_rise * min(upper[i] - now, now)
+        elif now > 0 and weight > 0 and excess > noise:
+            multipliers[i] *= 1 - min(excess / (weight * now), 1.0)
+            excess -= weight * now
 
 
 def factor_in_bulk(dual: Dual, state: State) -> None:

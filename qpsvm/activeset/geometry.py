@@ -10,12 +10,10 @@ from qpsvm.arrays import Floats, Indices
 class Face(Protocol):
     """The proximal Newton system on some rows, with H = Q[face, face] + weight·I."""
 
-    def move(
-        self, shortfalls: Floats, imbalance: float, room: Floats, insist: bool
-    ) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
         """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; return x and that multiplier.
 
-        A face that can keeps room[0] ≤ x ≤ room[1] as well, where that is cheap or `insist` is set.
+        A face that can keeps room[0] ≤ x ≤ room[1] as well, where that is cheap or after setbacks.
         """
 
 
@@ -30,7 +28,7 @@ class Geometry(Protocol):
     def guess(self, dual: "GramDual", start: Floats, goal: float) -> Floats:
         """Descend cheaply from a feasible start, aiming to leave no violation above `goal`."""
 
-    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
         """Prepare to solve on `rows`. Earlier faces lapse. May raise `LinAlgError`."""
 
 

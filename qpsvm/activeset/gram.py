@@ -28,7 +28,7 @@ class Gram:
     """A geometry on a stored matrix. `settings` stops a long solve at its deadline."""
 
     def __init__(self, matrix: Floats, settings: Settings) -> None:
-        self.matrix, self.settings = matrix, settings._replace(max_iter=None)
+        self.matrix, self.settings = matrix, settings
         self.diagonal = matrix.diagonal().copy()
         self._memory = np.empty(0)
 
@@ -40,9 +40,7 @@ class Gram:
     def guess(self, dual: GramDual, start: Floats, goal: float) -> Floats:
         multipliers, shortfalls = start.copy(), 1 - self.times(start)
         problem = (self.matrix, self.diagonal, dual.upper, np.sign(dual.border))
-        count, scale = len(start), self.diagonal.mean()
-        # Small multipliers move the scores little, so it takes a finer goal to place the rows.
-        goal *= min(1.0, 10 * scale * float(np.median(dual.upper)))
+        count = len(start)
         for budget in blocks(_PAIR_STEPS * count, _WORK_PER_SLICE // count):
             steps = budget.stop - budget.start
             if descend_on_pairs(*problem, multipliers, shortfalls, goal, steps):
@@ -51,25 +49,24 @@ class Gram:
                 break
         return multipliers
 
-    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
         if len(self._memory) < len(rows) ** 2:  # Fresh pages cost as much as the factorisation.
             self._memory = np.empty(len(rows) ** 2 * 5 // 4)
         block = self._memory[: len(rows) ** 2].reshape(len(rows), -1)
         _gather_lower(self.matrix, rows, weight, block)
-        return _FactoredFace(Cholesky(block), border, self.settings)
+        return FactoredFace(block, border, setbacks > 0, self.settings)
 
 
-class _FactoredFace:
+class FactoredFace:
     """In the variables Lᵀx the step is a projection, which the pivot loop can keep in bounds."""
 
-    def __init__(self, factor: Cholesky, border: Floats, settings: Settings) -> None:
-        self.factor, self.settings = factor, settings
-        self.normal = factor.forward(border)
+    def __init__(self, block: Floats, border: Floats, insist: bool, settings: Settings) -> None:
+        self.factor, self.insist = Cholesky(block, settings.deadline), insist
+        self.settings = settings._replace(max_iter=None)
+        self.normal = self.factor.forward(border)
         self.along = self.normal / (self.normal @ self.normal or 1.0)
 
-    def move(
-        self, shortfalls: Floats, imbalance: float, room: Floats, insist: bool
-    ) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
         whitened = self.factor.forward(shortfalls)
         shift = float(self.along @ whitened + imbalance * (self.along @ self.along))
         free_move = self.factor.backward(whitened - shift * self.normal)
@@ -83,7 +80,7 @@ class _FactoredFace:
                 np.flatnonzero(senses * (room - move).ravel() > noise), bounds, True
             )
         ):
-            if len(new) > _FEW_BOUNDS and not insist and not len(bounds):
+            if len(new) > _FEW_BOUNDS and not self.insist and not len(bounds):
                 break
             bounds, rows = (
                 np.append(bounds, new),

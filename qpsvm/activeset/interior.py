@@ -35,7 +35,7 @@ def interior_guess(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
 
     The lower bounds must be 0, and the upper bounds all finite or all infinite.
     """
-    path = _Path(dual)
+    path = _Path(dual, settings.deadline)
     steps = 0
     with suppress(np.linalg.LinAlgError):
         path.lift_prices()
@@ -52,7 +52,7 @@ class _Path:
     the bounds' own multipliers: the rows' surpluses, then their hinge slacks.
     """
 
-    def __init__(self, dual: Dual) -> None:
+    def __init__(self, dual: Dual, deadline: float) -> None:
         count, width = dual.rows.shape
         self.rows, self.upper, self.live = dual.rows, dual.upper, np.arange(count)
         self.shortfalls = dual.targets.copy()
@@ -66,7 +66,7 @@ class _Path:
         self.senses = np.array([1.0, -1.0])[: len(self.rooms)]
         self.prices = typical / self.rooms
         self.closing = np.zeros(self.rooms.shape, bool)
-        self.normal = NormalMatrix(dual.rows.shape, self.penalised, self.scale)
+        self.normal = NormalMatrix(dual.rows, self.penalised, self.scale, deadline)
         self.infeasibility, self.goal = 1.0, INTERIOR_GAP
 
     @property

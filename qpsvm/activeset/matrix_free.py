@@ -5,13 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
+from qpsvm.activeset.gram import FactoredFace
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.qp.settings import Settings
+from qpsvm.tolerances import EPS
 
 # Block pivoting repeats a solve until the face is tight, so each need only gain this factor.
 _GAIN = 1e-2
 _MAX_ITERATIONS = 500
+# A face is factored when that is quicker, or is small enough and has to keep within its bounds.
+_QUICKER_FACTORED, _MOST_FACTORED = 400, 1500
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
 _MAX_SWEEPS, _FULL_SWEEP_EVERY = 101, 4
 
@@ -36,22 +40,46 @@ class SparseRows:
         rows, count, multipliers = self.rows, len(start), start.copy()
         point, random = self.image(start), np.random.default_rng(0)
         box = np.stack([np.ones(count), dual.upper, self.diagonal])
+        bounded = np.isfinite(dual.upper).all()
         if start.any():
             box[0] -= fitted_shift(dual, start, 1 - rows @ point) * dual.border
+        elif bounded:
+            box[0] -= _hinge_shift(dual, box[0]) * dual.border
+        inside = np.arange(count)
         for sweep in range(_MAX_SWEEPS):
             full = sweep % _FULL_SWEEP_EVERY == 0
-            order = random.permutation(
-                count if full else np.flatnonzero((multipliers > 0) & (multipliers < dual.upper))
-            )
+            order = random.permutation(count if full else inside)
             violation = _sweep(rows.data, rows.indices, rows.indptr, order, box, multipliers, point)
-            box[0] -= (dual.border @ multipliers) * dual.border
+            inside = np.flatnonzero((multipliers > 0) & (multipliers < dual.upper))
+            shift = float(dual.border @ multipliers)
+            if bounded and full and abs(shift) > np.abs(dual.border[inside]) @ dual.upper[inside]:
+                # Multipliers this small would take too many sweeps to carry the intercept.
+                shift += _hinge_shift(dual, box[0] - shift * dual.border - rows @ point)
+            box[0] -= shift * dual.border
+            violation = max(violation, abs(shift * dual.border[0]))
             if (full and violation <= goal) or not self.settings.seconds_left:
                 break
         return multipliers
 
-    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
+        chosen = self.rows[rows]
+        if len(rows) <= (_MOST_FACTORED if setbacks > 3 else _QUICKER_FACTORED):
+            block = (chosen @ chosen.T).toarray()
+            block.flat[:: len(rows) + 1] += weight
+            return FactoredFace(block, border, setbacks > 0, self.settings)
         scaling = 1 / (self.diagonal[rows] + weight)
-        return _IterativeFace(self.rows[rows], weight, border, scaling, self.settings)
+        return _IterativeFace(chosen, weight, border, scaling, self.settings)
+
+
+def _hinge_shift(dual: GramDual, shortfalls: Floats) -> float:
+    """The equality's multiplier that leaves the least of Σ upperᵢ·max(shortfallᵢ, 0)."""
+    if not dual.border.any():
+        return 0.0
+    kinks = shortfalls / dual.border
+    order = np.argsort(kinks)
+    passed, level = np.cumsum(dual.upper[order]), dual.upper[dual.border > 0].sum()
+    flat = passed.searchsorted(level * (1 + len(order) * EPS * np.array([-1, 1])))
+    return float(kinks[order.take(flat, mode="clip")].mean())
 
 
 class _IterativeFace(NamedTuple):
@@ -63,9 +91,7 @@ class _IterativeFace(NamedTuple):
     scaling: Floats
     settings: Settings
 
-    def move(
-        self, shortfalls: Floats, imbalance: float, room: Floats, insist: bool
-    ) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
         rows, weight, border, scaling, settings = self
         columns = rows.T
         along = scaling * border / (border @ (scaling * border) or 1.0)

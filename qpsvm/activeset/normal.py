@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from qpsvm.activeset.cholesky import Cholesky
+from qpsvm.activeset.panels import inner_products
 from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel
 from qpsvm.tolerances import ROUNDING, SINGLE_PIVOT, SINGLE_RANGE
@@ -16,30 +17,30 @@ _SINGLE_FROM_WIDTH = 96
 class NormalMatrix:
     """Factors diag(penalised) + rowsᵀdiag(weights)rows. `scale` is the mean squared row."""
 
-    def __init__(self, shape: tuple[int, ...], penalised: Floats, scale: float) -> None:
-        self.penalised, self.scale = penalised, scale
-        self.memory, self.matrix = np.empty(shape[0] * shape[1]), np.empty((shape[1], shape[1]))
-        self.single = shape[1] >= _SINGLE_FROM_WIDTH
+    def __init__(self, rows: Floats, penalised: Floats, scale: float, deadline: float) -> None:
+        self.penalised, self.scale, self.deadline = penalised, scale, deadline
+        self.memory, self.matrix = np.empty(rows.size), np.empty((len(penalised),) * 2)
+        self.single = len(penalised) >= _SINGLE_FROM_WIDTH
 
     def factor(self, rows: Floats, weights: Floats) -> Cholesky:
-        """Earlier factors lapse. May raise LinAlgError."""
+        """Earlier factors lapse. May raise LinAlgError or OutOfTime."""
         if self.single:
             unit = self.scale * float(weights.max())
             product = self._product(rows, weights / unit, np.float32)
             diagonal = self._fill(product, unit)
             with suppress(np.linalg.LinAlgError):
-                factor = Cholesky(self.matrix)
+                factor = Cholesky(self.matrix, self.deadline)
                 resolved = (factor.lower.diagonal() ** 2 > SINGLE_PIVOT * diagonal).all()
                 if resolved and diagonal.min() > SINGLE_RANGE * unit:
                     return factor
             self.single = False
         self._fill(self._product(rows, weights, np.float64), 1.0)
-        return Cholesky(self.matrix)
+        return Cholesky(self.matrix, self.deadline)
 
     def _product(self, rows: Floats, weights: Floats, dtype: type[np.floating]) -> Array:
         scaled = self.memory.view(dtype)[: rows.size].reshape(rows.shape)
         _scale_rows(rows, np.sqrt(weights), scaled)
-        return np.asarray(scaled.T @ scaled)
+        return inner_products(scaled.T, self.deadline)
 
     def _fill(self, product: Array, unit: float) -> Floats:
         matrix = np.multiply(product, unit, out=self.matrix, dtype=float)

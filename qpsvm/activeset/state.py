@@ -81,7 +81,7 @@ _COUNTERS = 5
 RESTING, ACTIVE, WAITING = range(3)
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def padded(count: int) -> int:
     """`count`, rounded up to whole vectors."""
     return (count + 7) & -8

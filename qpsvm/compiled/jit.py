@@ -69,11 +69,11 @@ def _source_digest(module_name: str) -> str:
     }
     here = Path(__file__)
     sources = (
-        str(module.__file__),
+        Path(str(module.__file__)),
         *sorted(here.parent.glob("*.py")),
         here.parents[1] / "tolerances.py",
     )
-    digest = sha256(b"".join(Path(source).read_bytes() for source in sources))
+    digest = sha256(b"".join(source.read_bytes() for source in sources))
     for name in sorted(imported):
         digest.update(_source_digest(name).encode())
     return digest.hexdigest()[:10]

@@ -86,30 +86,30 @@ class Sum:
 
 
 class Span(NamedTuple):
-    """`count` neighbouring entries from `start`, less any that `mask` leaves out."""
+    """`width` neighbouring entries from `start`, less any that `mask` leaves out."""
 
     builder: Any
     start: Any
-    count: int
+    width: int
     mask: Any = None
 
     def until(self, stop: Any) -> "Span":
         """The part before `stop`."""
-        room = broadcast(self.builder, self.builder.sub(stop, self.start), self.count)
-        positions = ir.VectorType(INDEX, self.count)(list(range(self.count)))
+        room = broadcast(self.builder, self.builder.sub(stop, self.start), self.width)
+        positions = ir.VectorType(INDEX, self.width)(list(range(self.width)))
         return self._replace(mask=self.builder.icmp_signed("<", positions, room))
 
     def load(self, data: Any) -> Lanes:
         """These entries of float64 or float32 data. Those left out are 0."""
         builder, element = self.builder, data.type.pointee
-        stored = ir.VectorType(element, self.count)
+        stored = ir.VectorType(element, self.width)
         address = builder.bitcast(builder.gep(data, [self.start]), stored.as_pointer())
         if self.mask is None:
             value = builder.load(address, align=1)
         else:
-            name = f"llvm.masked.load.v{self.count}{element.intrinsic_name}.p0"
+            name = f"llvm.masked.load.v{self.width}{element.intrinsic_name}.p0"
             value = _call(builder, name, stored, address, _LANE_INDEX(1), self.mask, stored(None))
-        wide = vector_of(self.count)
+        wide = vector_of(self.width)
         return Lanes(builder, value if stored == wide else builder.fpext(value, wide))
 
     def store(self, data: Any, lanes: Lanes) -> None:
@@ -119,7 +119,7 @@ class Span(NamedTuple):
         if self.mask is None:
             builder.store(value, address, align=1)
         else:
-            name = f"llvm.masked.store.v{self.count}f64.p0"
+            name = f"llvm.masked.store.v{self.width}f64.p0"
             _call(builder, name, ir.VoidType(), value, address, _LANE_INDEX(1), self.mask)
 
     def prefetch(self, data: Any) -> None:
@@ -131,7 +131,7 @@ class Span(NamedTuple):
 
     def filled(self, scalar: Any) -> Lanes:
         """A number in every lane."""
-        return Lanes(self.builder, broadcast(self.builder, scalar, self.count))
+        return Lanes(self.builder, broadcast(self.builder, scalar, self.width))
 
 
 def broadcast(builder: Any, scalar: Any, count: int) -> Any:

@@ -70,7 +70,7 @@ def _emit_solve_triangle(builder: Any, native: int, triangle: Any, vector: Any) 
 def _store_group(span: Span, places: list[Any], out: Any, lanes: Lanes) -> None:
     """Store at once if `places` are the whole span, and else one by one."""
     builder = span.builder
-    whole = builder.icmp_signed("==", builder.sub(places[-1], places[0]), INDEX(span.count - 1))
+    whole = builder.icmp_signed("==", builder.sub(places[-1], places[0]), INDEX(span.width - 1))
     with builder.if_else(whole) as (at_once, one_by_one):
         with at_once:
             span.store(out.data, lanes)

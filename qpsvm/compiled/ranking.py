@@ -26,11 +26,11 @@ def untag(tagged: float) -> tuple[float, int]:
 
 
 def _tagged(span: Span, lanes: Lanes) -> Lanes:
-    builder, integers = span.builder, ir.VectorType(INDEX, span.count)
+    builder, integers = span.builder, ir.VectorType(INDEX, span.width)
     positions = builder.add(
-        broadcast(builder, span.start, span.count), integers(list(range(span.count)))
+        broadcast(builder, span.start, span.width), integers(list(range(span.width)))
     )
-    bits = builder.and_(builder.bitcast(lanes.value, integers), integers([~_TAG] * span.count))
+    bits = builder.and_(builder.bitcast(lanes.value, integers), integers([~_TAG] * span.width))
     return Lanes(builder, builder.bitcast(builder.or_(bits, positions), lanes.value.type))
 
 

@@ -107,7 +107,12 @@ def solve(
         type(backend) is str and backend in OWN_BACKENDS and (progress is None or progress is False)
     )
     found = None
-    if plain and own and type(rows) is np.ndarray and is_small(*rows.shape, C is not None):
+    if (
+        plain
+        and own
+        and type(rows) is np.ndarray
+        and is_small(len(rows), rows.shape[1], C is not None)
+    ):
         found = solve_directly(dense(rows), classes, signs, names, C, intercept, settings.tol)
         if type(found) is Model:
             return found

@@ -19,6 +19,7 @@ from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.svm.certificate import (
     Certificate,
     DualEvidence,
+    Separator,
     balance_classes,
     bracket,
     means_coincide,
@@ -113,7 +114,7 @@ def solve_directly(
         return Suspects(support, alpha) if verdict == INSEPARABLE else None
     # The classes' own constructors would add a quarter to the time of a tiny solve.
     record, model = tuple.__new__, object.__new__(Model)
-    plane = record(Hyperplane, (values[:width], values[width : 2 * width], offset))
+    plane: Separator = record(Hyperplane, (values[:width], values[width : 2 * width], offset))
     on_margin, inside, slack = lists[count : count + n_on_margin], _NO_ROWS, _NO_VALUES
     if C is None:
         certificate, objective = record(Certificate, bracket(lowest, norm, *evidence)), norm**2 / 2
@@ -263,7 +264,7 @@ def _list_support(
 def _list_margin(
     scores: Floats, signs: Signs, noise: float, on_margin: Indices
 ) -> tuple[float, int]:
-    """Sign the scores, and list the rows on the margin. Returns the lowest score, and their number."""
+    """Sign the scores, and list the rows on the margin. Returns the lowest, and how many."""
     lowest, size = math.inf, 0
     for i in range(len(scores)):
         score = scores[i] = scores[i] * signs[i]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.arrays import Floats
 from qpsvm.errors import ConvergenceError, InputError
 from qpsvm.qp.settings import Settings
@@ -14,7 +15,6 @@ from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
 from qpsvm.svm.kernels import Kernel, Precomputed
 from qpsvm.svm.linear_space import LinearSpace
-from qpsvm.svm.meter import PassTimedOut
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.options import read_warm_start
 from qpsvm.svm.progress import ProgressOption, Reporter
@@ -69,7 +69,7 @@ def fit(
             )
             if status != Status.optimal:
                 source.check_finite()
-        except PassTimedOut:
+        except OutOfTime:
             status = Status.time_limit
     model = None if loop.best is None else _model(loop.best, problem, solver)
     if status != Status.optimal or model is None:

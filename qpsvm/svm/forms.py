@@ -61,7 +61,8 @@ class SparseForm:
     ) -> None:
         spread = math.sqrt(block.data @ block.data / block.shape[0])
         check_spread(spread, block.data)
-        self.lift = _sweeping_lift(spread**2, working.costs) if intercept else 0.0
+        # A lift that is small beside the rows keeps coordinate descent quick.
+        self.lift = (spread / 2 or 1.0) if intercept else 0.0
         lifted = [block, np.full((block.shape[0], 1), self.lift)][: 1 + intercept]
         self.rows = sparse.hstack([sparse.csr_array(part) for part in lifted], format="csr")
         self.rows.data *= np.repeat(working.signs, np.diff(self.rows.indptr))
@@ -111,11 +112,6 @@ class GramForm:
 
 
 Form = DenseForm | SparseForm | GramForm
-
-
-def _sweeping_lift(variance: float, costs: Floats) -> float:
-    """Small beside the rows, to keep coordinate descent quick, yet felt by small multipliers."""
-    return math.sqrt(max(variance / 4, 10 / costs.sum())) or 1.0
 
 
 def check_spread(spread: float, values: Array) -> None:

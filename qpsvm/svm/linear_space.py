@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.panels import inner_products
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
@@ -21,6 +22,8 @@ _SPARSE_WIDE = 1000
 _MOSTLY_ZERO = 0.3
 # A soft margin begins on this many numbers. Fewer would misplace too many rows to be worth it.
 _SOFT_SAMPLE = 1 << 20
+# Most of a soft margin's rows rest on a bound, so inner products suit this many for each feature.
+_SOFT_GRAM_ROWS = 4
 
 
 class LinearSpace(NamedTuple):
@@ -78,6 +81,8 @@ class LinearSpace(NamedTuple):
         if self._stays_sparse(block.shape[1], effort):
             self._check(block.data)
             return SparseForm(block, working, self.intercept, frame, settings)
+        if effort == Effort.CAREFUL and self._is_matrix_free() and not self.external:
+            return self._sparse_gram_form(block, frame, working, settings)
         _require_dense(*block.shape)
         return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
 
@@ -92,7 +97,8 @@ class LinearSpace(NamedTuple):
     def _suits_gram(self, working: WorkingSet, effort: Effort) -> bool:
         width = self.source.shape[1]
         quick = effort <= Effort.QUICK and not self.external and not working.pools
-        return quick and width > max(len(working.rows), NARROW)
+        rows_per_feature = _SOFT_GRAM_ROWS if self.soft else 1
+        return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
 
     def _centre(self, block: Matrix, working: WorkingSet) -> Floats:
         """The mean of the support if it is known, and of all rows if not.
@@ -138,10 +144,10 @@ class LinearSpace(NamedTuple):
 
     def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
         _require_dense(len(block), len(block))
-        shifted, gram = block, block @ block.T
+        shifted, gram = block, inner_products(block, settings.deadline)
         if self.intercept and not gram.mean() * (1 + LARGE_OFFSET**-2) < gram.diagonal().mean():
             shifted = block - block[0]
-            gram = shifted @ shifted.T
+            gram = inner_products(shifted, settings.deadline)
         self._check(gram.diagonal())
         check_spread(math.sqrt(gram.diagonal().mean()), shifted)
         # One of the rows serves as the centre, which saves a pass over them.
@@ -155,6 +161,16 @@ class LinearSpace(NamedTuple):
             return Hyperplane(centre, w, offset + moved)
 
         return GramForm(gram, working, self.intercept, expand, settings)
+
+    def _sparse_gram_form(
+        self, block: Matrix, frame: Frame, working: WorkingSet, settings: Settings
+    ) -> Form:
+        _require_dense(block.shape[0], block.shape[0])
+
+        def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Hyperplane:
+            return frame.hyperplane(block.T @ (multipliers * working.signs), offset - at_mean)
+
+        return GramForm(dense(block @ block.T), working, self.intercept, expand, settings)
 
     def _check(self, summary: Floats) -> None:
         if not np.isfinite(summary).all():

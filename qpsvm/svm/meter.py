@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from time import perf_counter
 
+from qpsvm.activeset.panels import check_deadline
+
 # A pass this short may overrun the time limit, because it certifies the best model so far.
 _GRACE_SECONDS = 0.25
-
-
-class PassTimedOut(Exception):
-    """The time limit passed in the middle of a pass."""
 
 
 class Meter:
@@ -42,6 +40,5 @@ class Meter:
             self.listener()
 
     def check_time(self) -> None:
-        """Raise PassTimedOut if the pass must stop. Any thread may call this."""
-        if perf_counter() > max(self.deadline, self._began + _GRACE_SECONDS):
-            raise PassTimedOut
+        """Raise OutOfTime if the pass must stop. Any thread may call this."""
+        check_deadline(max(self.deadline, self._began + _GRACE_SECONDS))

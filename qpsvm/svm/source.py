@@ -166,10 +166,13 @@ def map_in_waves(
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
-    shared = max(count // 2 + 1, _WORTH_A_THREAD // width)
-    pieces = blocks(count, min(numbers // width, _MAX_BLOCK_ROWS, shared))
-    # With a kernel BLAS has the cores, and a callable may not be safe in threads.
-    for wave in blocks(len(pieces), _WAVE if isinstance(separator, Hyperplane) else 1):
+    if isinstance(separator, Hyperplane):
+        halves = max(count // 2 + 1, _WORTH_A_THREAD // width)
+        size, per_wave = min(numbers // width, halves), _WAVE
+    else:  # BLAS has the cores, and a callable may not be safe in threads.
+        size, per_wave = numbers // (width + len(separator.coefficients) // 8), 1
+    pieces = blocks(count, min(size, _MAX_BLOCK_ROWS))
+    for wave in blocks(len(pieces), per_wave):
         covered = pieces[wave.stop - 1].stop - pieces[wave.start].start
         yield covered, map_in_threads(work, pieces[wave])
 
