@@ -166,3 +166,13 @@ def test_a_kernel_matrix_rounded_to_float32_is_accepted():
 def test_bad_parameters_are_named(kind, arguments, name):
     with pytest.raises(qpsvm.InputError, match=name):
         kind(*arguments)
+
+
+def test_a_polynomial_far_from_the_origin_is_undecided_unless_tol_admits_its_rounding():
+    X, y = overlapping(200, 3)
+    options = {"C": 1, "kernel": qpsvm.Polynomial(2, 0.3)}
+    with pytest.raises(qpsvm.ConvergenceError, match="standardise"):
+        qpsvm.solve(X + 100, y, **options)
+    model = qpsvm.solve(X + 100, y, tol=1e-2, **options)
+    assert 1e-5 < model.certificate.rounding <= 1e-2
+    assert (model.predict(X + 100) == y).mean() > 0.85
