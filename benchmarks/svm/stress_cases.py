@@ -20,6 +20,8 @@ class Case(NamedTuple):
 def _shape(random: Generator) -> tuple[int, int]:
     if random.random() < 0.01:  # Large enough for samples, block pivots and the interior guess.
         return int(random.integers(150, 1500)), int(random.choice([3, 20, 140, 300]))
+    if random.random() < 0.02:  # Wide enough to be solved in the span of the rows.
+        return int(random.integers(2, 40)), int(random.integers(80, 200))
     return int(random.integers(2, 40)), int(random.integers(1, 9))
 
 
