@@ -1,0 +1,93 @@
+"""The vector primitives against NumPy, at every length around a whole vector."""
+
+import numpy as np
+import pytest
+from scipy.linalg import solve_triangular
+
+from qpsvm.compiled import simd
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.products import solve_triangle, times
+from qpsvm.compiled.ranking import tag_excess, untag
+from qpsvm.compiled.threads import map_in_threads
+
+LENGTHS = range(20)
+
+
+@kernel
+def add_then_dot(out, factor, x):
+    simd.add(out, factor, x)
+    return simd.dot(out, x)
+
+
+@kernel
+def multiply(out, picked, matrix, vector, picks):
+    times(out, matrix, vector)
+    times(picked, matrix, vector, picks)
+
+
+@kernel
+def solve_in_place(triangle, vector):
+    solve_triangle(triangle, vector)
+
+
+@kernel
+def furthest_out(values, floors, ceilings):
+    return untag(tag_excess(values, floors, ceilings))
+
+
+def fenced(values):
+    """A copy between NaNs, which spoil a stray read and reveal a stray write."""
+    memory = np.pad(values, 8, constant_values=np.nan)
+    return memory[8:-8], memory
+
+
+def test_sweeps_touch_only_their_entries():
+    random = np.random.default_rng(0)
+    for length in LENGTHS:
+        before, x = random.standard_normal((2, length))
+        out, memory = fenced(before)
+        assert add_then_dot(out, 3.0, fenced(x)[0]) == pytest.approx((before + 3 * x) @ x)
+        assert np.allclose(out, before + 3 * x)
+        assert np.isnan(memory).sum() == 16
+
+
+def test_products_of_any_shape():
+    random = np.random.default_rng(1)
+    for count in LENGTHS[1:]:
+        for width in LENGTHS:
+            matrix, vector = random.standard_normal((count, width)), random.standard_normal(width)
+            picks = random.integers(count, size=7)
+            (out, memory), picked = fenced(np.zeros(count)), np.zeros(7)
+            multiply(out, picked, matrix, fenced(vector)[0], picks)
+            assert np.allclose(out, matrix @ vector)
+            assert np.array_equal(picked, out[picks])
+            assert np.isnan(memory).sum() == 16
+
+
+def test_a_triangle_is_solved_from_its_corner_alone():
+    random = np.random.default_rng(2)
+    for size in LENGTHS[1:]:
+        corner = np.triu(random.standard_normal((size, size))) + 5 * np.eye(size)
+        triangle = np.full((20, 20), np.nan)
+        triangle[np.triu_indices(size)] = corner[np.triu_indices(size)]
+        right = random.standard_normal(size)
+        vector, memory = fenced(right)
+        solve_in_place(triangle, vector)
+        assert np.allclose(vector, solve_triangular(corner, right))
+        assert np.isnan(memory).sum() == 16
+
+
+def test_the_value_furthest_out_of_range_is_found():
+    floors, ceilings = np.full(24, -1.0), np.full(24, np.inf)
+    ceilings[13] = 1.0
+    for position, value in (0, -3.0), (13, 3.0), (23, -3.0):
+        values = np.zeros(24)
+        values[[5, 6, 7, position]] = -2.0, 9.0, np.nan, value
+        assert furthest_out(values, floors, ceilings) == (2.0, position)
+    assert furthest_out(np.zeros(24), floors, ceilings)[0] == 0
+
+
+def test_threads_keep_the_order_and_raise_the_first_failure():
+    assert map_in_threads(abs, range(-50, 0)) == list(range(50, 0, -1))
+    with pytest.raises(ValueError, match="'first'"):
+        map_in_threads(int, ["1"] * 20 + ["first"] + ["later"] * 20)

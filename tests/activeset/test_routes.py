@@ -1,0 +1,88 @@
+"""The pivot loop, its starts and the routes around it agree with each other."""
+
+import numpy as np
+import pytest
+
+import qpsvm
+from benchmarks import workloads
+from qpsvm.activeset import panels
+from qpsvm.activeset.cholesky import Cholesky
+from qpsvm.activeset.driver import run
+from qpsvm.activeset.dual import balanced, pivot_from
+from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.state import SIZE, Dual, allocate, view_state
+from qpsvm.qp.settings import Settings
+
+
+def dual_of(X, y, cost=np.inf):
+    rows, ones = y[:, None] * np.column_stack([X - X.mean(axis=0), np.ones(len(y))]), abs(y)
+    return Dual(rows, ones, 0 * ones, cost * ones, True, 1e-11)
+
+
+def test_the_factor_stays_true_through_every_pivot():
+    dual = dual_of(*workloads.variant("badly_scaled", 300, 13))
+    buffers, sizes = allocate(*dual.rows.shape), []
+    state = view_state(*buffers)
+    while run(dual, *buffers, Settings(max_iter=1)) != "optimal":
+        sizes.append(size := state.counters[SIZE])
+        basis, triangle = state.factor.basis[:size], np.triu(state.factor.triangle[:size, :size])
+        assert np.allclose(basis @ basis.T, np.eye(size), rtol=0, atol=1e-13)
+        assert np.allclose(triangle.T @ basis, dual.rows[state.active[:size]], rtol=0, atol=1e-10)
+    assert len(sizes) > 2 * max(sizes)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-60, 1e60])
+@pytest.mark.parametrize("width", [10, 100])
+@pytest.mark.parametrize("cost", [1.0, np.inf])
+def test_the_interior_guess_leaves_few_pivots(cost, width, scale):
+    X, y = (workloads.separable if cost == np.inf else workloads.overlapping)(600, width)
+    dual = dual_of(X, y, cost / scale**2)
+    dual = dual._replace(rows=scale * dual.rows)
+    cold = pivot_from(dual, Settings(), None)
+    warm = pivot_from(dual, Settings(), interior_guess(dual, Settings())[0])
+    assert np.allclose(scale * warm.point, scale * cold.point, rtol=0, atol=1e-9)
+    assert warm.iterations <= width + 10 < cold.iterations
+
+
+def test_balancing_leaves_multipliers_on_their_bounds_while_it_can():
+    signs, upper = np.array([1.0, 1, -1, -1, -1]), np.ones(5)
+    assert np.allclose(balanced(np.array([1, 1, 1, 0.8, 0]), signs, upper), [1, 1, 1, 1, 0])
+    assert np.allclose(balanced(np.array([1, 0.5, 1, 0, 0]), signs, upper), [1, 0, 1, 0, 0])
+    assert balanced(np.array([1, 1, 0.25, 0, 0]), signs, upper) @ signs == 0
+
+
+@pytest.mark.parametrize("C", [None, 1e-3, 10.0])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(90, 7), (40, 500)])
+def test_one_kernel_and_the_working_set_loop_give_one_model(shape, intercept, C):
+    X, y = workloads.separable(*shape)
+    X -= workloads.SHIFT
+    direct = qpsvm.solve(X, y, C=C, fit_intercept=intercept)
+    looped = qpsvm.solve(X, y, C=C, fit_intercept=intercept, max_iter=10**6)
+    assert np.allclose(direct.decision_function(X), looped.decision_function(X), rtol=0, atol=1e-9)
+    assert np.array_equal(direct.support, looped.support)
+    assert np.array_equal(direct.on_margin, looped.on_margin)
+    assert np.allclose(direct.slack, looped.slack, rtol=0, atol=1e-9)
+    assert direct.objective == pytest.approx(looped.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("relabelled", [0, 5, 300, 1500])
+@pytest.mark.parametrize("C", [1e-6, 1e-4, 1e-2, 1.0])
+def test_sparse_text_needs_few_block_steps_at_any_cost_and_balance(C, relabelled):
+    X, y = workloads.text_like(2000, 20_000)
+    y[:relabelled] = 1
+    model = qpsvm.solve(X, y, C=C, max_iter=20)
+    pull = X.T @ (model.alpha * y)
+    assert model.objective == pytest.approx(model.alpha.sum() - pull @ pull / 2, rel=1e-9)
+
+
+def test_long_products_go_in_panels_and_stop_at_the_deadline(monkeypatch):
+    monkeypatch.setattr(panels, "UNINTERRUPTED", 5000)
+    monkeypatch.setattr("qpsvm.activeset.cholesky.UNINTERRUPTED", 5000)
+    rows = np.random.default_rng(0).standard_normal((70, 80))
+    for layout in rows, np.asfortranarray(rows):
+        assert np.allclose(panels.inner_products(layout, np.inf), rows @ rows.T)
+    assert np.allclose(np.tril(Cholesky(rows @ rows.T).lower), np.linalg.cholesky(rows @ rows.T))
+    for step in panels.inner_products, Cholesky:
+        with pytest.raises(panels.OutOfTime):
+            step(rows @ rows.T, 0.0)
