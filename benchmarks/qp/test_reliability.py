@@ -10,9 +10,10 @@ import pytest
 
 import qpsvm
 from benchmarks.qp import peers
-from benchmarks.qp.problems import LARGE_VALUED, NAMES, dense, load, residuals
+from benchmarks.qp.problems import LARGE_VALUED, dense, load, residuals
 
 BACKENDS = ["auto", "active_set", "clarabel", "osqp", "cvxpy"]
+PEERS = ["DAQP", "PIQP", "OSQP", "Clarabel"]
 # The least that must be solved at each absolute tolerance.
 REQUIRED = {
     ("auto", 1e-6): 61,
@@ -26,10 +27,20 @@ def maros(folder):
     return ((path.stem, *load(path)) for path in sorted(folder.glob("maros/*.npz")))
 
 
+def hard_cases():
+    stored = json.loads((Path(__file__).parents[2] / "tests" / "hard_cases.json").read_text())
+    return [case for name, case in stored.items() if name.startswith("qp_")]
+
+
+def solves(solver, data, eps):
+    """Whether it reports success, with both residuals and the gap within eps."""
+    found = peers.COLD[solver](data, eps)
+    return found is not None and max(residuals(data, *found)) <= eps
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_hard_cases(benchmark, backend):
-    stored = json.loads((Path(__file__).parents[2] / "tests" / "hard_cases.json").read_text())
-    cases = [case for name, case in stored.items() if name.startswith("qp_")]
+    cases = hard_cases()
     benchmark.group = "hard cases"
     found = benchmark(lambda: [qpsvm.solve_qp(**case["input"], backend=backend) for case in cases])
     for case, solution in zip(cases, found, strict=True):
@@ -37,21 +48,34 @@ def test_hard_cases(benchmark, backend):
         assert solution.x is None or np.allclose(solution.x, case["x"], rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.parametrize("solver", PEERS)
+def test_hard_cases_by_peers(benchmark, solver):
+    """Right means x to six digits or, where there is no optimum, any reported failure."""
+
+    def is_right(case):
+        data = {name: np.array(array, float) for name, array in case["input"].items()}
+        found = peers.COLD[solver](data, 1e-8)
+        if found is None or "x" not in case:
+            return found is None and "x" not in case
+        return np.allclose(found[0], case["x"], rtol=1e-6, atol=1e-6)
+
+    benchmark.group, cases = "hard cases", hard_cases()
+    right = benchmark.pedantic(lambda: sum(map(is_right, cases)))
+    benchmark.extra_info |= {"solved": right, "of": len(cases)}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("solver", [name for name in peers.COLD if name != "PIQP"])
 @pytest.mark.parametrize("eps", [1e-6, 1e-9])
 def test_maros_meszaros_absolute(benchmark, qp_folder, eps, solver):
-    """Solved means a reported success, with both residuals and the gap within eps."""
     chosen = {
         name: data for name, data, _ in maros(qp_folder) if eps > 1e-9 or name not in LARGE_VALUED
     }
 
-    def fails(data):
-        found = peers.COLD[solver](data, eps)
-        return found is None or not max(residuals(data, *found)) <= eps
-
     benchmark.group = f"Maros–Mészáros at {eps:g}"
-    failed = benchmark.pedantic(lambda: [name for name, data in chosen.items() if fails(data)])
+    failed = benchmark.pedantic(
+        lambda: [name for name, data in chosen.items() if not solves(solver, data, eps)]
+    )
     benchmark.extra_info |= {
         "solved": len(chosen) - len(failed),
         "of": len(chosen),
@@ -83,10 +107,16 @@ def test_maros_meszaros_relative(benchmark, qp_folder, backend, tol, polish):
     assert max(errors) <= 1e-6
 
 
-def stacked(path):
-    data = load(path)[0]
-    steps = range(len(data["q"]))
-    return [{name: data[name][step] for name in NAMES if name in data} for step in steps]
+def applications(folder, family):
+    """The problems of a family. Each file of "ik" stacks a sequence of them."""
+    files = [load(path)[0] for path in sorted(folder.glob(f"{family}/*.npz"))]
+    if family != "ik":
+        return files
+    return [
+        {name: array[step] for name, array in data.items()}
+        for data in files
+        for step in range(len(data["q"]))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -94,13 +124,23 @@ def stacked(path):
 )
 @pytest.mark.parametrize("family", ["mpc", "ik", "free_for_all"])
 def test_applications(benchmark, qp_folder, family, backend):
-    paths = sorted(qp_folder.glob(f"{family}/*.npz"))
-    batch = [d for path in paths for d in (stacked(path) if family == "ik" else [load(path)[0]])]
+    batch = applications(qp_folder, family)
     benchmark.group = family
     found = benchmark.pedantic(lambda: [qpsvm.solve_qp(**data, backend=backend) for data in batch])
     statuses = Counter(str(solution.status) for solution in found)
     benchmark.extra_info |= statuses
     assert statuses == {"optimal": len(batch)}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("solver", ["auto", *PEERS])
+@pytest.mark.parametrize("family", ["mpc", "ik", "free_for_all"])
+def test_applications_absolute(benchmark, qp_folder, family, solver):
+    batch = applications(qp_folder, family)
+    benchmark.group = f"{family} at 1e-6"
+    solved = benchmark.pedantic(lambda: sum(solves(solver, data, 1e-6) for data in batch))
+    benchmark.extra_info |= {"solved": solved, "of": len(batch)}
+    assert solved == len(batch) or solver != "auto"
 
 
 @pytest.mark.full
