@@ -50,6 +50,32 @@ def dense(n, kind, seed=0):
     return {"P": gram / n + 0.1 * identity, "q": 10 * q, "G": G, "h": room}
 
 
+def other_shape(kind):
+    """A QP of a kind that has no speed target."""
+    rng = np.random.default_rng(0)
+    if kind == "portfolio":
+        factors, n = rng.standard_normal((1000, 20)), 1000
+        P = factors @ factors.T / 20 + np.diag(rng.uniform(0.01, 0.1, n))
+        return {
+            "P": P,
+            "q": -rng.random(n),
+            "A": np.ones((1, n)),
+            "b": np.ones(1),
+            "lb": np.zeros(n),
+        }
+    n, m, rank, bound = {
+        "tiny": (6, 12, 8, 1),
+        "tiny_singular": (6, 12, 2, 1),
+        "linear": (200, 400, 0, 1),
+        "singular": (400, 800, 50, 1),
+        "tall": (20, 50_000, 22, 1),
+        "box": (1000, 0, 2000, 0.002),
+    }[kind]
+    root, box = rng.standard_normal((rank, n)), np.full(n, float(bound))
+    data = {"P": root.T @ root, "q": 5 * rng.standard_normal(n), "lb": -box, "ub": box}
+    return data | ({"G": rng.standard_normal((m, n)), "h": rng.random(m)} if m else {})
+
+
 def cutting_plane(kind, n=100):
     """P, q, and the function that gives the cut (g, h) at a point."""
     rng = np.random.default_rng(0)

@@ -39,6 +39,7 @@ class Case:
     x: np.ndarray | None = None
     unique: bool = False
     scales: dict = field(default_factory=dict)
+    warm: bool = False
 
 
 def run(backend, count, seed):
@@ -64,6 +65,7 @@ def generate(seed, index):
         "objective": powers(spans[2]),
         "sparse": rng.random() < 0.1,
     }
+    case.warm = index % 7 == 6
     return case
 
 
@@ -81,9 +83,29 @@ def posed(case):
     return arrays | {name: bound for name, bound in bounds.items() if np.isfinite(bound).any()}
 
 
-def outcome(backend, case, **options):
+def solved(backend, case):
+    """Solve cold, or in a workspace that comes to the problem through three others."""
+    arrays = posed(case)
+    if not case.warm or "G" not in arrays:
+        return qpsvm.solve_qp(**arrays, backend=backend)
+    q, G, h = (arrays[name] for name in "qGh")
+    cut = max(len(h) - 2, 0)
+    workspace = qpsvm.Workspace(
+        qpsvm.QP(**arrays | {"q": q / 2, "G": G[:cut], "h": h[:cut]}), backend
+    )
+    workspace.solve()
+    workspace.update(q=q)
+    workspace.solve()
+    workspace.add_rows(-G[:1], 0.0)
+    workspace.solve()
+    workspace.add_rows(G[cut:], h[cut:])
+    workspace.remove_rows(cut)
+    return workspace.solve()
+
+
+def outcome(backend, case):
     try:
-        solution = qpsvm.solve_qp(**posed(case), backend=backend, **options)
+        solution = solved(backend, case)
     except Exception:
         return "crash"
     if solution.status not in ("optimal", "infeasible", "unbounded"):

@@ -26,19 +26,32 @@ def test_cold_dense(benchmark, n, kind, solver):
     # Several problems at the small size, where the time varies most from one to the next.
     batch = [problems.dense(n, kind, seed) for seed in range(max(1, 1000 // n))]
 
+    benchmark.group = f"cold dense, n={n}, {kind}, {len(batch)} problems"
+    time_cold(benchmark, solver, batch, 1 if solver in ("OSQP", "Clarabel") else 1500 // n + 2)
+
+
+def time_cold(benchmark, solver, batch, rounds):
     def solve(data):
         if solver != "qpsvm":
             return peers.COLD[solver](data, 1e-8)
         found = qpsvm.solve_qp(**data)
         return found.x, found.y, found.z, found.z_box
 
-    benchmark.group = f"cold dense, n={n}, {kind}, {len(batch)} problems"
-    rounds = 1 if solver in ("OSQP", "Clarabel") else 3
     answers = benchmark.pedantic(lambda: list(map(solve, batch)), rounds=rounds)
     pairs = zip(batch, answers, strict=True)
     worst = max(np.inf if x is None else max(problems.residuals(data, *x)) for data, x in pairs)
     benchmark.extra_info["residual"] = worst
     assert worst <= 1e-7 or solver != "qpsvm"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("solver", ["qpsvm", "DAQP", "PIQP"])
+@pytest.mark.parametrize(
+    "kind", ["tiny", "tiny_singular", "linear", "singular", "tall", "box", "portfolio"]
+)
+def test_other_shapes(benchmark, kind, solver):
+    benchmark.group = f"other shapes, {kind}"
+    time_cold(benchmark, solver, [problems.other_shape(kind)], 200 if "tiny" in kind else 3)
 
 
 @cache
