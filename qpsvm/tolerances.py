@@ -46,6 +46,7 @@ BACKEND_FLOOR = 1e-13
 # Their own test for infeasibility, tight enough that a thin feasible set is not taken for none.
 BACKEND_INFEASIBLE = 1e-10
 # A bound this many times the scale of x away ruins their starting point, and waits for a retry.
+# An iterate this far out is not trusted either.
 FAR_BOUND = 1e7
 # solve_qp asks a backend for this share of the tolerance, because backends judge whole vectors and
 # the checker judges each entry.

@@ -28,10 +28,11 @@ class Scaling(NamedTuple):
         return Stack(P, self.objective * self.units * stack.q, matrix, rhs, stack.layout)
 
 
-def equilibrate(stack: Stack, x: Floats | None = None) -> Scaling:
+def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -> Scaling:
     """Balance the rows and columns, then bring x and the objective's gradient near 1.
 
-    An iterate `x` raises the guess at the size of the solution.
+    The size of x is guessed from a `quantile` of the distances to the rows, a low one since
+    stand-ins for infinity are often the majority. An iterate `x` raises that guess.
     """
     _, ub, lb, G = stack.layout
     general = np.ones(len(stack.rhs), bool)
@@ -43,7 +44,7 @@ def equilibrate(stack: Stack, x: Floats | None = None) -> Scaling:
     distances = np.where(stack.norms > 0, rows * stack.rhs, 0.0)
     distances[:ub] = -abs(distances[:ub])
     unconstrained = slope / curvature if slope and curvature else np.inf
-    extent = _extent((distances[general], distances[ub:G]), unconstrained)
+    extent = _extent((distances[general], distances[ub:G]), unconstrained, quantile)
     extent = extent if x is None else max(extent, abs(x / units).max())
     units, rows = _power_of_two(units * extent), _power_of_two(rows / extent)
     rows[ub:lb], rows[lb:G] = 1 / units[: lb - ub], 1 / units[: G - lb]
@@ -76,14 +77,15 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     return units
 
 
-def _extent(groups: tuple[Floats, ...], unconstrained: float) -> float:
+def _extent(groups: tuple[Floats, ...], unconstrained: float, quantile: float) -> float:
     """A low guess at the size of x, from signed distances to rows and the unconstrained minimum."""
     needed, likely = 0.0, unconstrained
     for distances in groups:
         needed = max(needed, -distances.min(initial=0.0))
         sizes = abs(distances[(distances != 0) & (distances < np.inf)])
-        if len(sizes):  # The lower quartile, since stand-ins for infinity are often the majority.
-            likely = min(likely, np.partition(sizes, len(sizes) // 4)[len(sizes) // 4])
+        if len(sizes):
+            rank = int(quantile * len(sizes))
+            likely = min(likely, np.partition(sizes, rank)[rank])
     return float(max(needed, likely)) if likely < np.inf else 1.0
 
 

@@ -171,6 +171,9 @@ def test_solutions_pickle(backend):
         pytest.param(1, 2176, id="a conflict that whitening hides"),
         pytest.param(1, 2291, id="variables in far units, tied only by P"),
         pytest.param(1, 8410, id="an optimum at 0 with every row through it"),
+        pytest.param(3, 6650, id="a flat face that reaches far bounds"),
+        pytest.param(3, 13922, id="a warm start far along a flat direction"),
+        pytest.param(3, 13139, id="a violated row of zeros under a huge objective"),
         pytest.param(0, 19711, id="a cone, with no length in its data"),
     ],
 )

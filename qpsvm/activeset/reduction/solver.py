@@ -1,6 +1,7 @@
 """Repeating rounds until the checker passes the iterate, or something proves that none can."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from qpsvm.activeset.reduction.runner import Runner
 from qpsvm.arrays import Floats
 from qpsvm.qp.certificate import (
     CURVATURE,
+    CURVATURE_TERMS,
     EXCESS,
+    OBJECTIVE,
     REACTION,
     RELATIVE_ERROR,
     VALUES,
@@ -36,6 +39,7 @@ from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
     COLD_PROXIMAL_WEIGHTS,
+    FAR_BOUND,
     PROXIMAL_WEIGHTS,
     REFINED,
 )
@@ -54,14 +58,35 @@ class Solver(Runner):
     def solve(self, settings: Settings) -> Answer:
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
         self.pivots = 0
+        answer = self._finish(settings)
+        if answer.status is _OPTIMAL:
+            answer = answer if self.metric.exact else self._nearer(answer, settings)
+            if self.form.phase == BEGIN:
+                self.form.phase = BEGIN_NARROW
+        answer.iterations = self.pivots if self.pivots > 0 else 0
+        return answer
+
+    def _finish(self, settings: Settings) -> Answer:
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
-            answer = Answer(_OPTIMAL, self.form.point.copy())
-        else:
-            answer = _Search(self, settings).finish(outcome)
-        if self.form.phase == BEGIN and answer.status is _OPTIMAL:
-            self.form.phase = BEGIN_NARROW
-        answer.iterations = self.pivots if self.pivots > 0 else 0
+            return Answer(_OPTIMAL, self.form.point.copy())
+        return _Search(self, settings).finish(outcome)
+
+    @quietly
+    def _nearer(self, answer: Answer, settings: Settings) -> Answer:
+        """Far out along a flat direction, rounding swamps the objective. Look again from 0."""
+        stack, form = self.stack, self.form
+        terms = abs(form.x) @ (form.by_variable[CURVATURE_TERMS] + abs(stack.q))
+        if terms <= FAR_BOUND * abs(form.point[OBJECTIVE]):
+            return answer
+        shortest = equilibrate(stack, quantile=0.0)
+        if abs(form.x / shortest.units).max() < FAR_BOUND:
+            return answer
+        with suppress(TimeoutError):
+            self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
+            if (again := self._finish(settings)).status is _OPTIMAL:
+                return again
+        self.form, self.is_cold = form, False
         return answer
 
 
@@ -92,7 +117,7 @@ class _Search:
             answer = answer or self._settle()
             if answer is None:
                 solver.reset(first)
-        answer = answer or self._disproof(self.doubt) or self._saddle()
+        answer = answer or self._disproof(self.doubt) or self._saddle() or self._blank_rows()
         answer = answer or Answer(Status.inaccurate, self.best)
         if answer.proof is not None:
             solver.reset(first)
@@ -159,6 +184,13 @@ class _Search:
             certify(stack, x + step, stack.admissible(multipliers + change), self.settings)
         )
         return self._settle()
+
+    def _blank_rows(self) -> Answer | None:
+        """A row of zeros has no scale in the loop, so others' rounding can hide its violation."""
+        stack = self.stack
+        farkas = stack.admissible(np.where(stack.norms > 0, 0.0, -np.sign(stack.rhs)))
+        clear = beyond_rounding(stack, equilibrate(stack), farkas)
+        return self._disproof(farkas) if clear else None
 
     def _record(self, point: Floats) -> None:
         if _rank(point) < (_WORST if self.best is None else _rank(self.best)):
