@@ -49,8 +49,11 @@ class ExternalSolver:
             if self.polish
             else settings.tol * 0.03 ** max(effort - Effort.QUICK, 0)
         )
+        sift = not self.polish and effort <= Effort.QUICK and np.isinf(working.costs[0])
         for _ in range(_MAX_ATTEMPTS):
-            status, multipliers, point = self._dispatch(form, working, settings._replace(tol=tol))
+            status, multipliers, point = self._dispatch(
+                form, working, sift, settings._replace(tol=tol)
+            )
             limit = settings.limit_reached(self.tally.iterations)
             if limit and status != Status.optimal:
                 break
@@ -68,7 +71,7 @@ class ExternalSolver:
         return finished(form, working, status, tidied, *point)
 
     def _dispatch(
-        self, form: Form, working: WorkingSet, settings: Settings
+        self, form: Form, working: WorkingSet, sift: bool, settings: Settings
     ) -> tuple[Status, Floats | None, tuple[Floats, float] | None]:
         """The backend's claim, multipliers and (w, offset), in the form's units."""
         began = perf_counter()
@@ -80,7 +83,6 @@ class ExternalSolver:
         costs = working.costs * margin**2 if np.isfinite(working.costs[0]) else None
         qp = standard_form(rows / margin, working.signs if form.lift else None, costs)
         self.tally.compile_time += perf_counter() - began
-        sift = costs is None and not self.polish
         raw = self._sifted(qp, settings) if sift else self._run(qp, settings)
         x, z = raw.x, raw.z
         multipliers = None if z is None else np.maximum(z, 0.0) / margin**2

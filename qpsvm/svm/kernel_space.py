@@ -27,6 +27,8 @@ _OWN_BYTES, _EXTERNAL_BYTES = 32, 160
 UNPOOLED = 4000
 # The time limit is checked after this many kernel values: about a tenth of a second.
 _VALUES_PER_CHECK = 1 << 25
+# The working set's matrix is computed this many rows at a time.
+_STRIP = 384
 
 
 class KernelSpace(NamedTuple):
@@ -59,7 +61,8 @@ class KernelSpace(NamedTuple):
             _OWN_BYTES * count**2, what, "use fewer rows, a smaller gamma or a smaller C"
         )
         X = self.source.fetch(working.rows).X
-        gram = self.matrix(working.rows)
+        gram = self.matrix(working.rows, len(working.pools))
+        self._fill_border(X, gram, working)
         largest = float(gram.diagonal().max())
 
         def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Expansion:
@@ -68,30 +71,38 @@ class KernelSpace(NamedTuple):
             anchors = anchors_of(self.kernel, X, rows)
             return Expansion(self.kernel, anchors, coefficients, offset - at_mean, norm, largest)
 
-        gram = self._with_pools(X, gram, working) if working.pools else gram
         return GramForm(gram, working, self.intercept, expand, settings)
 
-    def matrix(self, rows: Indices) -> Floats:
-        """The kernel among `rows`, refused unless it is symmetric and positive semidefinite."""
-        self.source.check_finite()
-        X = self.source.fetch(rows).X
-        gram = evaluate(self.kernel, X[rows], anchors_of(self.kernel, X, rows))
-        if is_known_semidefinite(self.kernel) and np.isfinite(gram.diagonal()).all():
-            return gram
-        return np.asarray(as_hessian(gram, "the kernel matrix"))
+    def matrix(self, rows: Indices, border: int = 0) -> Floats:
+        """The kernel among `rows`, refused unless it is symmetric and positive semidefinite.
 
-    def _with_pools(self, X: Matrix, gram: Floats, working: WorkingSet) -> Floats:
-        """Border `gram` with a line for each pool's mean."""
-        whole, count = np.pad(gram, (0, len(working.pools))), len(gram)
+        It has `border` more rows and columns, left for the caller to fill.
+        """
+        self.source.check_finite()
+        X, count = self.source.fetch(rows).X, len(rows)
+        whole = np.empty((count + border,) * 2)
+        gram, anchors = whole[:count, :count], anchors_of(self.kernel, X, rows)
+        trusted = is_known_semidefinite(self.kernel)
         self.source.meter.begin_pass()
-        for i, pool in enumerate(working.pools):
-            line = whole[count + i]
-            line[:count] = self._against(X, working.rows, pool)
-            for j, other in enumerate(working.pools[:i]):
-                line[count + j] = other.shares @ self._against(X, other.rows, pool)
-            line[count + i] = pool.shares @ self._against(X, pool.rows, pool)
-            whole[:, count + i] = line
+        for strip in blocks(count, _STRIP):
+            self.source.meter.check_time()
+            # Any other kernel's symmetry has to be seen.
+            known, end = (strip.start, strip.stop) if trusted else (0, count)
+            evaluate(self.kernel, X[rows[strip]], anchors[:end], gram[strip, :end])
+            gram[:known, strip] = gram[strip, :known].T
+        if not (trusted and np.isfinite(gram.diagonal()).all()):
+            gram[:] = as_hessian(gram, "the kernel matrix")
         return whole
+
+    def _fill_border(self, X: Matrix, gram: Floats, working: WorkingSet) -> None:
+        """Give each pool's mean its line."""
+        count = len(working.rows)
+        for i, pool in enumerate(working.pools):
+            line = gram[count + i, : count + i + 1]
+            line[:count] = self._against(X, working.rows, pool)
+            for j, other in enumerate(working.pools[: i + 1]):
+                line[count + j] = other.shares @ self._against(X, other.rows, pool)
+            gram[: len(line), count + i] = line
 
     def _against(self, X: Matrix, rows: Indices, pool: Pool) -> Floats:
         """The inner products of `rows` with a pool's mean."""

@@ -135,9 +135,9 @@ def anchors_of(kernel: Kernel, X: Matrix, rows: Indices) -> Matrix:
     return X[rows] if sparse.issparse(X) else dense(X[rows])
 
 
-def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix) -> Floats:
+def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix, out: Floats | None = None) -> Floats:
     """The matrix K(X, anchors), computed a block at a time."""
-    out = np.empty((X.shape[0], anchors.shape[0]))
+    out = np.empty((X.shape[0], anchors.shape[0])) if out is None else out
     fill = _filler(kernel, anchors)
     for block in _row_blocks(*out.shape):
         fill(X[block], out[block])
