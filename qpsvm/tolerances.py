@@ -90,6 +90,9 @@ SCORE_SLACK = 1e-11
 ON_MARGIN = 1e-8
 # Beyond this relative rounding a certificate proves too little, and the solve ends undecided.
 MAX_CERTIFICATE_ROUNDING = 1e-5
+# Taken off the bound on rows that are not scored again, relative to its terms. It is far more than
+# their rounding.
+RESERVE_DOUBT = 1e-9
 # A multiplier this close to a bound, relative to the sum of all, is on it.
 NEGLIGIBLE_MULTIPLIER = 4 * ROUNDING
 # Two weighted means coincide when each feature differs by this share of its range in their rows.

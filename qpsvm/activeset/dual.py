@@ -142,6 +142,8 @@ def _balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
 
 def factor_in_bulk(dual: Dual, state: State) -> None:
     """Take in the waiting rows, heaviest first, up to the first that may depend on the others."""
+    if len(state.active) < _BULK_ROWS.start:
+        return
     waiting = np.flatnonzero(state.places == WAITING)
     chosen = waiting[np.argsort(-np.abs(state.multipliers[waiting]))][: len(state.active)]
     if len(chosen) not in _BULK_ROWS:

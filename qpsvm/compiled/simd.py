@@ -93,6 +93,12 @@ def centred_dot(x: Any, centre: Any, w: Any) -> Any:
 
 
 @_vectorised
+def squared_distance(x: Any, centre: Any) -> Any:
+    """Σ (xᵢ − centreᵢ)²."""
+    return (x - centre) * (x - centre)
+
+
+@_vectorised
 def fill(out: Any, value: Any) -> Any:
     """out = value."""
     return (value,)

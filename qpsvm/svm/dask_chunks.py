@@ -13,7 +13,8 @@ from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import real_array
 from qpsvm.svm.labels import is_missing, label_array
-from qpsvm.svm.source import Nearest, finite_scores, merged, nearest_in_block
+from qpsvm.svm.nearest import Nearest, merged, nearest_in_block
+from qpsvm.svm.source import finite_scores
 
 
 class Census(NamedTuple):

@@ -34,7 +34,8 @@ from qpsvm.svm.labels import (
 )
 from qpsvm.svm.large import is_dask_array, refuse_unloaded
 from qpsvm.svm.meter import Meter
-from qpsvm.svm.source import ArraySource, Nearest, Rows
+from qpsvm.svm.nearest import Nearest
+from qpsvm.svm.source import ArraySource, Rows
 from qpsvm.tolerances import REPEATED_VALUE
 
 # A pass brings back about this many numbers at most, and one row in `_THINNING`,

@@ -71,7 +71,7 @@ class LinearSpace(NamedTuple):
                 block = sparse.csr_array(block)
             elif self._suits_gram(working, effort):
                 return self._gram_form(block, working, settings)
-        centre = self._centre(block, working)
+        centre = self._centre(block, working, effort)
         means = [weighted_sum(fetched.X, p.rows, p.shares, centre)[0] for p in working.pools]
         if not sparse.issparse(block):
             shift = np.zeros_like(centre) if means else centre
@@ -100,8 +100,8 @@ class LinearSpace(NamedTuple):
         rows_per_feature = _SOFT_GRAM_ROWS if self.soft else 1
         return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
 
-    def _centre(self, block: Matrix, working: WorkingSet) -> Floats:
-        """The mean of the support if it is known, and of all rows if not.
+    def _centre(self, block: Matrix, working: WorkingSet, effort: Effort) -> Floats:
+        """The mean of the support if it is known, and of all rows if not. In haste, one row.
 
         Sparse rows are centred only in columns that sit far from zero, and so have no zeros.
         """
@@ -114,14 +114,16 @@ class LinearSpace(NamedTuple):
             if len(full):
                 part = dense(block[:, full])
                 far = np.abs(part[0]) > LARGE_OFFSET * np.ptp(part, axis=0)
-                centre[full[far]] = self._centre(part, working)[far]
+                centre[full[far]] = self._centre(part, working, effort)[far]
             return centre
         weights = np.ones(count)
         if working.start is not None and 0 < working.start[:count].sum() < np.inf:
             weights = working.start[:count]
-        rows = np.flatnonzero(weights)
         # Measuring from a row keeps a constant column exactly constant.
         origin = block[weights.argmax()]
+        if effort <= Effort.QUICK and width <= NARROW and not (self.soft or self.external):
+            return np.array(origin)
+        rows = np.flatnonzero(weights)
         return np.asarray(
             origin + weighted_sum(block, rows, weights[rows] / weights.sum(), origin)[0]
         )

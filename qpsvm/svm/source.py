@@ -1,5 +1,6 @@
 """All that the working-set loop asks of the data: score these rows, and fetch those."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -9,13 +10,22 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import centred_dot, prefetch
+from qpsvm.compiled.simd import centred_dot, prefetch, squared_distance
 from qpsvm.compiled.threads import blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import check_finite
 from qpsvm.svm.meter import Meter
+from qpsvm.svm.nearest import (
+    RESERVED,
+    Nearest,
+    Reserve,
+    joined,
+    merged,
+    nearest_in_block,
+    reserve_of,
+)
 
 Result = TypeVar("Result")
 
@@ -32,21 +42,10 @@ _SCORED_PER_KEPT, _MOST_EXTRA = 1000, 4
 _WAVE = 32
 # Each sample is up to this many times the last.
 _GROWTH = 14
-# The cut for a block's lowest scores is estimated from one score in this many.
-_THINNING = 8
 # Short rows are asked for this many numbers early, which hides the wait for memory.
 _LOOK_AHEAD = 512
 _GOLDEN = (5**0.5 - 1) / 2
-_LARGEST = np.finfo(float).max
 _NO_ROWS = np.zeros(0, np.int64)
-
-
-class Nearest(NamedTuple):
-    """The lowest-scoring rows of a pass, in any order, and all its rows that are on the margin."""
-
-    rows: Indices
-    scores: Floats
-    on_margin: Indices
 
 
 class Rows(NamedTuple):
@@ -94,42 +93,6 @@ class Source(Protocol):
 
     def check_finite(self) -> None:
         """Raise InputError unless every row is finite. Free after a full pass."""
-
-
-def nearest_in_block(scores: Floats, count: int, band: float, ceiling: float = np.inf) -> Nearest:
-    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions.
-
-    Rows above `ceiling` are not wanted, because other blocks have enough that are lower.
-    """
-    cut = ceiling
-    if cut == np.inf and len(scores) > 4 * _THINNING * count:
-        cut = _ranked(scores[::_THINNING], 3 * count // (2 * _THINNING) + 4)
-    near = _under(scores, cut, band) if cut < np.inf else _NO_ROWS
-    if len(near) < count and ceiling == np.inf:
-        near = _under(scores, _ranked(scores, count), band)
-    low = scores[near]
-    return lowest(Nearest(near, low, near[np.abs(low - 1) <= band]), count)
-
-
-def _ranked(scores: Floats, rank: int) -> float:
-    return float(np.partition(scores, rank)[rank]) if len(scores) > rank else np.inf
-
-
-def _under(scores: Floats, cut: float, band: float) -> Indices:
-    return np.flatnonzero(scores <= min(max(cut, 1 + band), _LARGEST))
-
-
-def merged(parts: list[Nearest], count: int) -> Nearest:
-    """Combine the findings of consecutive blocks."""
-    return lowest(Nearest(*map(np.concatenate, zip(*parts, strict=True))), count)
-
-
-def lowest(found: Nearest, count: int) -> Nearest:
-    """Keep only the `count` lowest rows."""
-    if len(found.rows) <= count:
-        return found
-    kept = np.argpartition(found.scores, count)[:count]
-    return Nearest(found.rows[kept], found.scores[kept], found.on_margin)
 
 
 def finite_scores(separator: Separator, X: Matrix, first_row: int = 0) -> Floats:
@@ -195,6 +158,7 @@ class ArraySource:
         self.shape: tuple[int, int] = X.shape
         self.meter = Meter()
         self._known_finite = False
+        self._reserve: Reserve | None = None
         self._is_plain = (
             not sparse.issparse(X)
             and X.dtype in (np.float64, np.float32)
@@ -218,28 +182,51 @@ class ArraySource:
         return rows
 
     def nearest(self, separator: Separator, stride: int, count: int, band: float) -> Nearest:
-        rows = sample(self.shape[0], stride) if stride > 1 else None
         count = min(max(count, self.shape[0] // stride // _SCORED_PER_KEPT), _MOST_EXTRA * count)
+        if stride > 1:
+            return self._search(separator, sample(self.shape[0], stride), count, band)
+        if self._reserve is not None and isinstance(separator, Hyperplane):
+            floor = self._reserve.floor(separator)
+            if floor > 1 + band:
+                found = self._search(separator, self._reserve.rows, count, band)
+                if len(found.rows) == count and found.scores.max() <= floor:
+                    return found
+        return self._search(separator, None, count, band)
 
+    def _search(
+        self, separator: Separator, rows: Indices | None, count: int, band: float
+    ) -> Nearest:
+        """Score `rows`, or score all and set a reserve aside if that may pay."""
         found, ceiling = Nearest(_NO_ROWS, np.zeros(0), _NO_ROWS), np.inf
+        reserving = rows is None and self.shape[0] > 4 * RESERVED * count
+        reserves: list[Reserve | None] = []
 
-        def search(block: slice) -> Nearest:
-            scores = self._signed_scores(separator, rows, block)
+        def search(block: slice) -> tuple[Nearest, Reserve | None]:
+            scores, radius = self._signed_scores(separator, rows, block)
+            names, reserve = None if rows is None else rows[block], None
+            if reserving and radius < np.inf and isinstance(separator, Hyperplane):
+                reserve = reserve_of(separator, scores, band, radius)
+                kept, reserve = reserve.rows, reserve._replace(rows=reserve.rows + block.start)
+                if len(kept) >= count:
+                    names, scores = reserve.rows, scores[kept]
             at, low, on_margin = nearest_in_block(scores, count, band, ceiling)
-            if rows is None:
-                return Nearest(at + block.start, low, on_margin + block.start)
-            return Nearest(rows[block][at], low, rows[block][on_margin])
+            if names is None:
+                return Nearest(at + block.start, low, on_margin + block.start), reserve
+            return Nearest(names[at], low, names[on_margin]), reserve
 
         for parts in self._pass(rows, search, separator):
-            found = merged([found, *parts], count)
+            found = merged([found, *(part for part, _ in parts)], count)
+            reserves += (reserve for _, reserve in parts)
             if len(found.rows) == count:
                 ceiling = found.scores.max()
+        if all(reserves):
+            self._reserve = joined(list(filter(None, reserves)))
         return found
 
     def signed_scores(self, separator: Separator, rows: Indices | None) -> Floats:
         """yᵢf(xᵢ) for `rows`, or for all. Rows with no weight score infinity."""
         waves = self._pass(rows, partial(self._signed_scores, separator, rows), separator)
-        return np.concatenate([scores for parts in waves for scores in parts])
+        return np.concatenate([scores for parts in waves for scores, _ in parts])
 
     def fetch(self, rows: Indices) -> Rows:
         return Rows(self.X, rows, self.signs[rows])
@@ -248,7 +235,7 @@ class ArraySource:
         if not self._known_finite:
             zeros = np.zeros(self.shape[1])
             flat = Hyperplane(zeros, zeros, 0.0)
-            list(self._pass(None, lambda block: len(self._signed_scores(flat, None, block)), flat))
+            list(self._pass(None, lambda block: self._signed_scores(flat, None, block)[1], flat))
 
     def _pass(
         self, rows: Indices | None, work: Callable[[slice], Result], separator: Separator
@@ -259,14 +246,18 @@ class ArraySource:
             yield results
         self._known_finite |= rows is None
 
-    def _signed_scores(self, separator: Separator, rows: Indices | None, block: slice) -> Floats:
+    def _signed_scores(
+        self, separator: Separator, rows: Indices | None, block: slice
+    ) -> tuple[Floats, float]:
+        """The block's scores, and a bound on its rows' distance from a hyperplane's centre."""
         self.meter.check_time()
         which = block if rows is None else rows[block]
         if self._is_plain and isinstance(separator, Hyperplane):
             scores = np.empty(block.stop - block.start)
             picked = _NO_ROWS if rows is None else rows
-            if _score_in_place(self.X, self.signs, picked, block.start, *separator, scores):
-                return scores
+            radius = _score_in_place(self.X, self.signs, picked, block.start, *separator, scores)
+            if not math.isnan(radius):
+                return scores, radius
         try:
             scores = finite_scores(separator, rows_of(self.X, which), block.start)
         except InputError:
@@ -276,7 +267,7 @@ class ArraySource:
         signs = self.signs[which]
         scores *= signs
         scores[signs == 0] = np.inf
-        return scores
+        return scores, np.inf
 
 
 @kernel
@@ -289,9 +280,12 @@ def _score_in_place(
     w: Floats,
     offset: float,
     scores: Floats,
-) -> bool:
-    """Write the signed scores of rows[start:], or else of X[start:]; say if all are finite."""
-    nan_if_any, ahead = 0.0, 1 + _LOOK_AHEAD // X.shape[1]
+) -> float:
+    """Write the signed scores of rows[start:], or else of X[start:].
+
+    Returns their largest distance from the centre, or NaN unless all scores are finite.
+    """
+    nan_if_any, squared, ahead = 0.0, 0.0, 1 + _LOOK_AHEAD // X.shape[1]
     for i in range(len(scores)):
         row, later = start + i, start + min(i + ahead, len(scores) - 1)
         if len(rows):
@@ -299,6 +293,7 @@ def _score_in_place(
         if X.shape[1] < _LOOK_AHEAD:
             prefetch(X[later])
         score = centred_dot(X[row], centre, w) + offset
+        squared = max(squared, squared_distance(X[row], centre))
         nan_if_any += 0.0 * score
         scores[i] = score * signs[row] if signs[row] else np.inf
-    return nan_if_any == 0
+    return math.sqrt(squared) + nan_if_any

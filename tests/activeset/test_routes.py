@@ -12,6 +12,8 @@ from qpsvm.activeset.dual import balanced, pivot_from
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import SIZE, Dual, allocate, view_state
 from qpsvm.qp.settings import Settings
+from qpsvm.svm.hyperplane import Hyperplane
+from qpsvm.svm.source import ArraySource
 
 
 def dual_of(X, y, cost=np.inf):
@@ -86,3 +88,17 @@ def test_long_products_go_in_panels_and_stop_at_the_deadline(monkeypatch):
     for step in panels.inner_products, Cholesky:
         with pytest.raises(panels.OutOfTime):
             step(rows @ rows.T, 0.0)
+
+
+@pytest.mark.parametrize("turn", [0.0, 1e-3, 1e-2, 1.0])
+def test_a_spared_pass_finds_what_a_full_one_does(turn):
+    X, y = workloads.separable(40_000, 6)
+    X[-1] *= 3
+    plane = qpsvm.solve(X[:-1], y[:-1]).separator
+    later = Hyperplane(plane.centre + 1, 2 * plane.w + turn * plane.norm, 0.0)
+    later = later._replace(offset=2 * plane.offset + later.w.sum())
+    source = ArraySource(X, np.array([-1, 1]), y.astype(np.int8))
+    source.nearest(plane, 1, 100, 1e-8)
+    found = source.nearest(later, 1, 100, 1e-8)
+    assert set(found.rows) == set(np.argsort(y * later.scores(X))[:100])
+    assert (source.meter.scanned < 2 * len(X)) == (turn < 5e-3)

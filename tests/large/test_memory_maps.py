@@ -11,6 +11,7 @@ from benchmarks.workloads import separable
 from qpsvm.svm import source
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.large import LARGE_MAP_BYTES
+from qpsvm.svm.nearest import nearest_in_block
 
 
 def mapped(path, array, **layout):
@@ -124,7 +125,7 @@ def test_a_block_gives_its_lowest_scores_and_all_on_the_margin(pattern):
         "tied": 1.0 + rows % 3,
         "mostly idle": np.where(rows % 1000 == 1, random, np.inf),
     }[pattern]
-    found = source.nearest_in_block(scores, 100, 0.1)
+    found = nearest_in_block(scores, 100, 0.1)
     np.testing.assert_array_equal(np.sort(found.scores), np.sort(scores[scores < np.inf])[:100])
     np.testing.assert_array_equal(scores[found.rows], found.scores)
     np.testing.assert_array_equal(found.on_margin, np.flatnonzero(abs(scores - 1) <= 0.1))
