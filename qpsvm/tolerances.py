@@ -56,6 +56,8 @@ TIGHT = 1e-7
 # In a certificate, a number counts as at least this share of the largest of its kind, so that a
 # residual's size does not vanish with it.
 SIZE_FLOOR = 1e-4
+# A row's norm times the largest x may overstate its size. The rows' values may cut it to this.
+MIXED_UNITS = 1e-6
 # Terms that cancel count for at most this multiple of the objective's own, so that huge multipliers
 # or a huge x cannot excuse a wrong answer.
 CANCELLATION = 1e3
@@ -77,6 +79,8 @@ COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
 RAY_RESIDUAL = 1e-13
 # The sum that must be negative has to beat that residual, or rounding, by this factor.
 RAY_MARGIN = 1e3
+# Another backend's Farkas vector is polished if its margin is thinner than this.
+THIN_PROOF = 1e-7
 # Shares of a ray's largest entry under which, in turn, entries are tried as noise.
 RAY_NOISE = (1e-12, 1e-8, 1e-5)
 # Singular values of an equilibrated system that count as zero, in cleaning rays and in gradients.

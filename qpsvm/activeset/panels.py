@@ -9,6 +9,8 @@ from qpsvm.compiled.threads import blocks
 
 # Multiply-adds that take BLAS some tenths of a second. Less work than this is never cut short.
 UNINTERRUPTED = 1 << 33
+# Narrower panels of a triangle would skip more of its zeros, but BLAS is slow on them.
+_NARROWEST, _MOST_PANELS = 128, 8
 
 
 class OutOfTime(Exception):
@@ -32,3 +34,9 @@ def inner_products(rows: Array, deadline: float) -> Array:
         np.matmul(rows[panel], rows[: panel.stop].T, out=products[panel, : panel.stop])
         products[: panel.start, panel] = products[panel, : panel.start].T
     return products
+
+
+def times_triangle(rows: Array, lower: Array, out: Array) -> None:
+    """out = rows·lowerᵀ, for a lower triangle."""
+    for panel in blocks(len(lower), max(_NARROWEST, len(lower) // _MOST_PANELS + 1)):
+        np.matmul(rows[:, : panel.stop], lower[panel, : panel.stop].T, out=out[:, panel])

@@ -1,5 +1,6 @@
 """qpsvm's own solver behind the backend protocol, for code that treats all backends alike."""
 
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import start_near
@@ -25,7 +26,7 @@ class ActiveSetBackend:
         stack = Stack.of(qp, dense=True)
         try:
             solver = Solver(stack, first_metric(stack, settings.deadline))
-        except TimeoutError:
+        except OutOfTime:
             return RawSolution(Status.time_limit)
         if start is not None and start.x is not None:
             solver.start_at(start_near(stack, start.x, stack.join(start.y, start.z, start.z_box)))

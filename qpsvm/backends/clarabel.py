@@ -24,7 +24,7 @@ class ClarabelBackend:
     def solve(self, qp: QP, settings: Settings, start: RawSolution | None) -> RawSolution:
         """Solve from Clarabel's own starting point."""
         rows = Rows(qp)
-        P = sparse.csc_matrix(sparse.triu(qp.P))
+        P = sparse.csc_matrix(sparse.triu(sparse.coo_array(qp.P)))
         cones = [
             clarabel.ZeroConeT(rows.n_equalities),
             clarabel.NonnegativeConeT(len(rows.rhs) - rows.n_equalities),

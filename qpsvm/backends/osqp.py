@@ -68,7 +68,7 @@ def was_interrupted(result: Any) -> bool:
 def _set_up(qp: QP, rows: Rows, settings: Settings) -> Any:
     lower = np.full(len(rows.rhs), -np.inf)
     lower[: rows.n_equalities] = rows.rhs[: rows.n_equalities]
-    P = sparse.csc_matrix(sparse.triu(qp.P))
+    P = sparse.csc_matrix(sparse.triu(sparse.coo_array(qp.P)))
     options = {"verbose": False, **native_options(settings), **settings.options}
     solver = osqp.OSQP()
     try:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import Start, start_near
@@ -24,6 +25,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer, Info, Solution
 from qpsvm.qp.stack import Stack, stacked_rows
 from qpsvm.qp.status import Status
+from qpsvm.tolerances import THIN_PROOF
 
 OWN = "active_set"
 _OPTIMAL = Status.optimal  # An enum is slow to look up.
@@ -176,6 +178,8 @@ def _external(
     ended = perf_counter()
     result = Result(answer, Info(name, words, answer.iterations, 0, ended - began, 0.0), found)
     wanted = {Status.optimal: route.polish_successes, Status.inaccurate: route.polish_failures}
+    if answer.status is Status.infeasible and answer.proof and answer.proof[1].margin < THIN_PROOF:
+        wanted[Status.infeasible] = route.polish_successes
     if not wanted.get(answer.status):
         return result
     if found is not None and not found.multipliers.any():
@@ -192,7 +196,7 @@ def _pivot(stack: Stack, settings: Settings, start: Start | None) -> Answer:
     stack = Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack
     try:
         solver = Solver(stack, first_metric(stack, settings.deadline))
-    except TimeoutError:
+    except OutOfTime:
         return Answer(Status.time_limit)
     if start is not None:
         solver.start_at(start)

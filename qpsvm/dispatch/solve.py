@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.whitened import require_room
@@ -78,7 +79,7 @@ def solve_qp(
     else:
         try:
             solver = Solver(stack, first_metric(stack, settings.deadline, check_P=True))
-        except TimeoutError:
+        except OutOfTime:
             return out_of_time(stack, began)
     return follow(route, stack, solver, settings, start, began)
 

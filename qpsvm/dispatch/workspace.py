@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import Start
@@ -154,7 +155,7 @@ class Workspace:
             if self._solver is None and self._is_own:
                 try:
                     self._solver = Solver(stack, first_metric(stack, settings.deadline))
-                except TimeoutError:
+                except OutOfTime:
                     return out_of_time(stack, began)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))

@@ -9,7 +9,7 @@ from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
-from qpsvm.tolerances import CANCELLATION, SIZE_FLOOR
+from qpsvm.tolerances import CANCELLATION, MIXED_UNITS, SIZE_FLOOR
 
 
 class Certificate(NamedTuple):
@@ -104,7 +104,7 @@ def judge(case: Evidence) -> None:
     point = case.point
     point[RELATIVE_ERROR] = point[EXCESS] = 0.0
     extent, gradient, reach = _scales(case)
-    point[0] = _primal_residual(case, SIZE_FLOOR * extent)
+    point[0] = _primal_residual(case, extent)
     point[1] = _dual_residual(case, gradient)
     point[2] = _gap(case, SIZE_FLOOR * gradient * min(extent, reach))
     if not point[2] + gradient < math.inf:  # Every NaN and infinity reaches one of these.
@@ -128,12 +128,17 @@ def _scales(case: Evidence) -> tuple[float, float, float]:
 
 
 @subkernel
-def _primal_residual(case: Evidence, floor: float) -> float:
-    largest, blank = 0.0, SIZE_FLOOR * blank_row_size(case.rhs)
+def _primal_residual(case: Evidence, extent: float) -> float:
+    largest, blank, usual = 0.0, blank_row_size(case.rhs), 0.0
+    for i in range(len(case.rhs)):
+        usual = max(usual, abs(case.by_row[VALUES, i]))
     for i in range(len(case.rhs)):
         violation = case.by_row[VALUES, i] - case.rhs[i]
         if violation > 0 or i < case.n_equalities:
-            least = floor * case.norms[i] if case.norms[i] > 0 else blank
+            # In mixed units this pairs the largest coefficient with another variable's size.
+            possible = extent * case.norms[i]
+            likely = min(possible, max(usual, MIXED_UNITS * possible))
+            least = SIZE_FLOOR * (likely if case.norms[i] > 0 else blank)
             size = abs(case.rhs[i]) + case.by_row[VALUE_TERMS, i] + least
             largest = max(largest, _weigh(case, violation, size))
     return largest

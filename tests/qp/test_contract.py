@@ -174,6 +174,10 @@ def test_solutions_pickle(backend):
         pytest.param(3, 6650, id="a flat face that reaches far bounds"),
         pytest.param(3, 13922, id="a warm start far along a flat direction"),
         pytest.param(3, 13139, id="a violated row of zeros under a huge objective"),
+        pytest.param(10, 955, id="a conflict among variables in far units"),
+        pytest.param(4, 24, id="a violation among variables in far units"),
+        pytest.param(12, 86, id="a Farkas vector that nearly cancels"),
+        pytest.param(15, 401, id="a zero objective beside huge terms"),
         pytest.param(0, 19711, id="a cone, with no length in its data"),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.ranked_guess import MAX_STEPS, WORTHWHILE, RankedGuess
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats
@@ -30,7 +31,10 @@ def may_pay(stack: Stack, exact: bool, settings: Settings) -> bool:
 def guess_multipliers(dual: Dual, exact: bool, settings: Settings) -> tuple[Floats | None, int]:
     """Multipliers at or near the optimum, or None; and the steps taken."""
     if not exact:  # Splitting crawls along flat directions.
-        return _from_interior(dual, settings)
+        try:
+            return _from_interior(dual, settings)
+        except OutOfTime:
+            return None, 0
     guess = RankedGuess(dual, settings)
     return guess.multipliers, guess.steps
 

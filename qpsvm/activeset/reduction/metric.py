@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.reduction.panels import inverse_factor, is_diagonal
+from qpsvm.activeset.cholesky import inverse_factor
 from qpsvm.arrays import Floats
 from qpsvm.qp.certificate import quietly
 from qpsvm.qp.scaling import Scaling, equilibrate
@@ -22,7 +22,7 @@ class Metric(NamedTuple):
 
 @quietly
 def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric:
-    """The exact metric, unless P is singular or nearly so. May raise TimeoutError.
+    """The exact metric, unless P is singular or nearly so. May raise OutOfTime.
 
     With `check_P`, an indefinite P raises InputError. An exact metric makes that check free.
     """
@@ -47,6 +47,13 @@ def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: floa
             return whitener
         weight *= 4
     return np.diag(1 / np.sqrt(unit))  # Only overflow leads here.
+
+
+def is_diagonal(P: Floats) -> bool:
+    """Whether a symmetric matrix is. Its last row nearly always tells."""
+    if np.count_nonzero(P[-1, :-1]):
+        return False
+    return bool(np.count_nonzero(P != 0) == np.count_nonzero(P.diagonal()))
 
 
 def _with_pivots_over(matrix: Floats, least: Floats, deadline: float) -> Floats | None:

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.dual import pivot_from
-from qpsvm.activeset.reduction.panels import lower_gram
+from qpsvm.activeset.panels import OutOfTime, inner_products
 from qpsvm.activeset.reduction.splitting import Splitting
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats, Indices
@@ -41,7 +41,7 @@ class RankedGuess:
         violations = np.where(dual.lower < 0, abs(dual.targets), dual.targets)
         self._binding, self._misplaced = violations > 0, np.zeros(len(violations), bool)
         if np.count_nonzero(self._binding) >= WORTHWHILE:
-            with suppress(TimeoutError, np.linalg.LinAlgError):
+            with suppress(OutOfTime, np.linalg.LinAlgError):
                 self._search(Splitting(dual, violations.max(), settings.deadline))
 
     def _search(self, splitting: Splitting) -> None:
@@ -93,8 +93,9 @@ class _Face:
     def __init__(self, dual: Dual, held: Indices, doubtful: Indices, deadline: float) -> None:
         self.dual, self.held, self.doubtful, self.deadline = dual, held, doubtful, deadline
         self.rows = rows = dual.rows[np.concatenate([held, doubtful])]
-        gram, split = lower_gram(rows, deadline), len(held)
-        self.factor, self.overlaps = Cholesky(gram[:split, :split].copy()), gram[split:, :split]
+        gram, split = inner_products(rows, deadline), len(held)
+        self.factor = Cholesky(gram[:split, :split].copy(), deadline)
+        self.overlaps = gram[split:, :split]
         self.factor.forward_rows(self.overlaps)
         self.remainders = _rows_with(gram[split:, split:] - self.overlaps @ self.overlaps.T)
 
@@ -124,7 +125,7 @@ class _Face:
 
 
 def _rows_with(products: Floats) -> Floats:
-    """The narrowest rows whose inner products are this lower triangle."""
+    """The narrowest rows that have these inner products."""
     root, order, rank, _ = lapack.dpstrf(products, tol=NULL_VALUE, lower=True)
     rows = np.zeros((len(products), max(rank, 1)))
     rows[order - 1, :rank] = np.tril(root[:, :rank])

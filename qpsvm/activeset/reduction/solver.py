@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
+from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric, proximal_whitener
 from qpsvm.activeset.reduction.round import (
     BEGIN,
@@ -82,7 +83,7 @@ class Solver(Runner):
         shortest = equilibrate(stack, quantile=0.0)
         if abs(form.x / shortest.units).max() < FAR_BOUND:
             return answer
-        with suppress(TimeoutError):
+        with suppress(OutOfTime):
             self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
             if (again := self._finish(settings)).status is _OPTIMAL:
                 return again
@@ -104,7 +105,7 @@ class _Search:
         """Carry on from a first round that ended with `outcome`."""
         try:
             return self._try_every_metric(outcome)
-        except TimeoutError:
+        except OutOfTime:
             return self._settle() or Answer(Status.time_limit, self.best)
 
     def _try_every_metric(self, outcome: int) -> Answer:
@@ -144,7 +145,8 @@ class _Search:
             if limit is Status.time_limit or (limit and outcome == PAUSED):
                 return self._settle() or Answer(limit, self.best)
             error = form.point[RELATIVE_ERROR]
-            if error > CANCELLATION or outcome == PAUSED:  # The multipliers have run away.
+            if error >= max(CANCELLATION, previous / 4) or outcome == PAUSED:
+                # The multipliers have run away.
                 self.solver.reset(form.whitener)
                 break
             if error > previous / 4:

@@ -5,7 +5,8 @@ import math
 import numba
 import numpy as np
 
-from qpsvm.activeset.reduction.panels import inverse_factor, lower_gram
+from qpsvm.activeset.cholesky import inverse_factor
+from qpsvm.activeset.panels import inner_products
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel, subkernel
@@ -32,7 +33,7 @@ class Splitting:
         self.state, self.least, self.most = np.zeros((3, len(self.rows)), np.float32)
         self.least[: self.count] = dual.targets / scale
         self.most[: self.count] = np.where(dual.lower < 0, dual.targets / scale, np.inf)
-        self.normal = lower_gram(self.rows.T, deadline)
+        self.normal = inner_products(self.rows.T, deadline)
         self.scale, self.deadline, self.penalty = scale, deadline, _FIRST_PENALTY
         self.root: Array | None = None
         self.looks = 0

@@ -6,8 +6,9 @@ import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
+from qpsvm.activeset.panels import UNINTERRUPTED, times_triangle
+from qpsvm.activeset.reduction.metric import is_diagonal
 from qpsvm.activeset.reduction.narrow import narrow_capacity
-from qpsvm.activeset.reduction.panels import WORK_PER_LOOK, is_diagonal, times_triangle
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
@@ -125,7 +126,7 @@ class Whitened:
         while (first := self.whitened) < self.count:
             if perf_counter() >= deadline:
                 return False
-            last = min(first + 1 + WORK_PER_LOOK // whitener.size, self.count)
+            last = min(first + 1 + UNINTERRUPTED // whitener.size, self.count)
             little = self._diagonal or (last - first) * whitener.size <= _LITTLE_WORK
             if not little:
                 with np.errstate(all="ignore"):
