@@ -100,7 +100,8 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
     state = view_state(floats, integers)
     if start is not None:
         start_from(dual, state, _feasible(dual, start))
-        factor_in_bulk(dual, state)
+        if settings.seconds_left:
+            factor_in_bulk(dual, state)
     status = run(dual, floats, integers, settings)
     multipliers = state.ray if status == Status.infeasible else state.multipliers
     return DualResult(status, multipliers.copy(), state.point.copy(), int(integers[PIVOTS]))

@@ -111,6 +111,12 @@ def assign(out: Any, factor: Any, x: Any) -> Any:
 
 
 @_vectorised
+def assign_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
+    """out = factor · (x − centre)."""
+    return (factor * (x - centre),)
+
+
+@_vectorised
 def add(out: Any, factor: Any, x: Any) -> Any:
     """out += factor · x."""
     return (out + factor * x,)

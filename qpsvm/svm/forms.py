@@ -16,7 +16,7 @@ from qpsvm.activeset.gram import Gram, rows_of_gram
 from qpsvm.activeset.matrix_free import SparseRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import add_centred, dot, fill
+from qpsvm.compiled.simd import assign_centred, squared_distance
 from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import Separator
@@ -132,10 +132,8 @@ def condition(X: Floats, signs: Signs, centre: Floats, rows: Floats) -> float:
     count, width = X.shape
     squares = 0.0
     for i in range(count):
-        row = rows[i][:width]
-        fill(row, 0.0)
-        add_centred(row, 1.0 * signs[i], X[i], centre)
-        squares += dot(row, row)
+        assign_centred(rows[i][:width], 1.0 * signs[i], X[i], centre)
+        squares += squared_distance(X[i], centre)
     spread = math.sqrt(squares / count)
     if rows.shape[1] > width:
         for i in range(count):

@@ -9,7 +9,10 @@ from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING
+from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
+
+# Numbers in a least-squares problem that takes a fraction of a second.
+_MOST_TIGHTENED = 1 << 18
 
 
 class HardMargin:
@@ -39,17 +42,18 @@ class HardMargin:
             missed = _outside(found.rows[found.scores < 1 - margin_band(self.accuracy, 0.0)], last)
             return Survey(lambda: self._working_set(rows, guess), None, missed)
         evidence = evidence_for(guess, self.source, self.intercept)
+        if evidence.score_noise > MAX_CERTIFICATE_ROUNDING:
+            guess = self._tightened(guess)
         band = margin_band(self.accuracy, evidence.score_noise)
         found = self.source.nearest(guess.separator, 1, wanted, band)
         wrong = found.rows[found.scores < 1 - min(self.accuracy + evidence.score_noise, band)]
         missed = _outside(wrong, last)
         norm = guess.separator.norm
         certificate = hard_certificate(float(found.scores.min()), norm, evidence)
-        if certificate.rounding > MAX_CERTIFICATE_ROUNDING and isinstance(
-            guess.separator, Hyperplane
-        ):
+        hidden = MAX_CERTIFICATE_ROUNDING < certificate.rounding >= certificate.gap / 2
+        if hidden and isinstance(guess.separator, Hyperplane):
             others = (
-                np.inf if len(found.rows) < wanted else found.scores.max() - evidence.score_noise
+                found.scores.max() - evidence.score_noise if len(found.rows) >= wanted else np.inf
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
@@ -57,6 +61,22 @@ class HardMargin:
         self.full_passes += 1
         kept = guess.support if self.full_passes <= 3 else last.rows
         return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
+
+    def _tightened(self, guess: Guess) -> Guess:
+        """Put the support back on the margin, from its residuals in extended precision."""
+        plane = guess.separator
+        if not isinstance(plane, Hyperplane) or len(guess.support) * len(plane.w) > _MOST_TIGHTENED:
+            return guess
+        fetched = self.source.fetch(guess.support)
+        rows = dense(fetched.gathered()).astype(np.longdouble) - plane.centre
+        residuals = fetched.signs - (rows @ plane.w + plane.offset)
+        # With an intercept, w answers only for the differences between rows.
+        first_row, first_residual = (rows[0], residuals[0]) if self.intercept else (0.0, 0.0)
+        system = (rows - first_row).astype(float), (residuals - first_residual).astype(float)
+        w = plane.w + np.linalg.lstsq(*system, rcond=EPS)[0]
+        left = fetched.signs - rows @ w
+        offset = float(left.max() + left.min()) / 2 if self.intercept else 0.0
+        return guess._replace(separator=Hyperplane(plane.centre, w, offset))
 
     def _sharpened(
         self, guess: Guess, plane: Hyperplane, near: Indices, others: float
