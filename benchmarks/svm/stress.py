@@ -61,6 +61,10 @@ def draw(seed: int, index: int) -> tuple[str, Case, Any, dict[str, Any]]:
     if random.random() < 0.15:
         reach = _radius(case.X, options["fit_intercept"]) or 1.0
         options["C"], name = 10 ** random.uniform(-4, 8) / reach**2, f"{name}+soft"
+    if random.random() < 0.01:  # Enough empty columns for the matrix-free route.
+        normal = None if case.normal is None else np.pad(case.normal, (0, 1000))
+        case = Case(np.pad(case.X, ((0, 0), (0, 1000))), case.y, normal)
+        return f"{name}+padded", case, sparse.csr_array(case.X), options
     return name, case, sparse.csr_array(case.X) if random.random() < 0.05 else case.X, options
 
 

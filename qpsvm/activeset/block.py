@@ -16,6 +16,7 @@ from qpsvm.qp.status import Status
 from qpsvm.tolerances import EPS, MIN_PROXIMAL_WEIGHT, ROUNDING
 
 _MAX_STEPS, _MAX_SETBACKS = 60, 8
+_SUSPECTS = 128
 # The first proximal weight, relative to the mean squared row, and its fall after each step,
 # and when it is all that holds the steps back.
 _FIRST_WEIGHT, _SLOW_FALL, _FAST_FALL = 1e-5, 5.0, 100.0
@@ -44,7 +45,8 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> Blo
     """Solve from `start`, which need only be near the answer. `inaccurate` means it gave up."""
     search = _Search(dual, start, _FINE_GOAL)
     status, steps = Status.inaccurate, 0
-    while steps < _MAX_STEPS and not search.hopeless:
+    allowed = 0 if _runs_away(dual, search.multipliers, search.floor) else _MAX_STEPS
+    while steps < allowed and not search.hopeless:
         if limit := settings.limit_reached(steps):
             status = limit
             break
@@ -53,6 +55,23 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> Blo
             status = Status.optimal
             break
     return BlockResult(status, search.multipliers, search.shift, steps)
+
+
+def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
+    """Whether the guess's heaviest rows alone have no solution, as when two labels conflict.
+
+    Block steps on thousands of rows would take far longer to find that out.
+    """
+    if len(guess) < 16 * _SUSPECTS or np.isfinite(dual.upper).any():
+        return False
+    rows = np.argpartition(guess, -_SUSPECTS)[-_SUSPECTS:]
+    room = np.stack([np.zeros(_SUSPECTS), dual.upper[rows]])
+    try:
+        face = dual.geometry.face(rows, weight, dual.border[rows], 1)
+    except np.linalg.LinAlgError:
+        return False
+    # Along a ray only the proximal term holds the multipliers back.
+    return bool(face.move(np.ones(_SUSPECTS), 0.0, room)[0].max() * weight > 1 / _SUSPECTS)
 
 
 class _Search:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Indices, Matrix
+from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.hyperplane import dense
@@ -60,7 +61,8 @@ class RBF:
                 i, j = np.nonzero(out > _VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
                     out[i[pairs], j[pairs]] = -self.gamma * _squares(A[i[pairs]] - B[j[pairs]])
-            np.exp(out, out=out)
+            for line in (out.reshape(-1),) if out.flags.c_contiguous else out:
+                exponentiate(line)
 
         return fill
 

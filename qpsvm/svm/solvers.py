@@ -19,7 +19,7 @@ from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
-from qpsvm.tolerances import NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
+from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
 
 
 class Trial(NamedTuple):
@@ -92,7 +92,15 @@ def solve_exactly(
         if matrix_free or trial.status != Status.inaccurate:
             return trial, steps
     trial, pivots = _by_pivots(form, working, solve_dual, settings.after(steps), working.start)
+    if isinstance(form, GramForm) and _has_diverged(trial, form, working):
+        trial = Trial(Status.infeasible, trial.multipliers, None)
     return trial, steps + pivots
+
+
+def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
+    """Whether a hard margin is so thin that it may be only the rounding in the inner products."""
+    noise = EPS * trial.multipliers.sum() * form.geometry.diagonal.mean()
+    return bool(noise > 1 and working.costs[0] == np.inf)
 
 
 def _by_blocks(

@@ -5,6 +5,7 @@ import pytest
 from scipy.linalg import solve_triangular
 
 from qpsvm.compiled import simd
+from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.ranking import tag_excess, untag
@@ -91,3 +92,10 @@ def test_threads_keep_the_order_and_raise_the_first_failure():
     assert map_in_threads(abs, range(-50, 0)) == list(range(50, 0, -1))
     with pytest.raises(ValueError, match="'first'"):
         map_in_threads(int, ["1"] * 20 + ["first"] + ["later"] * 20)
+
+
+def test_the_exponential_matches_numpy():
+    x = np.append(-np.geomspace(1e-18, 707, 100_001), [0, 1e-9, 3, -709, -1e300, -np.inf, np.nan])
+    values = x.copy()
+    exponentiate(values)
+    assert np.allclose(values, np.exp(x), rtol=5e-16, atol=2e-308, equal_nan=True)

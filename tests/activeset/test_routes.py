@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import qpsvm
 from benchmarks import workloads
@@ -102,3 +103,15 @@ def test_a_spared_pass_finds_what_a_full_one_does(turn):
     found = source.nearest(later, 1, 100, 1e-8)
     assert set(found.rows) == set(np.argsort(y * later.scores(X))[:100])
     assert (source.meter.scanned < 2 * len(X)) == (turn < 5e-3)
+
+
+@pytest.mark.parametrize("count", [300, 3000])
+@pytest.mark.parametrize("sources", [1, 2])
+@pytest.mark.parametrize("as_sparse", [True, False])
+def test_a_conflict_among_wide_rows_is_found_in_few_steps(as_sparse, sources, count):
+    X, y = workloads.text_like(count if as_sparse else count // 5, 20_000 if as_sparse else 2000)
+    rows = np.flatnonzero(y > 0)[:sources]
+    X = sparse.vstack([X, sparse.csr_array(X[rows].mean(axis=0)[None])], format="csr")
+    with pytest.raises(qpsvm.NotSeparableError) as verdict:
+        qpsvm.solve(X if as_sparse else X.toarray(), np.append(y, -1), max_iter=1000)
+    assert verdict.value.indices.tolist() == [*rows, len(y)]
