@@ -21,14 +21,14 @@ from qpsvm.qp.status import Status
 from qpsvm.tolerances import NULL_VALUE
 
 MAX_STEPS = 400
-_STEPS_PER_LOOK = 10
+_STEPS_PER_LOOK = 15
 # Try a face once a look changes this share of the binding rows, or fewer.
-_SETTLED = 0.025
+_SETTLED = 0.06
 # The share of the binding rows that is in doubt, on each side of the cut.
 _DOUBT = 0.15
 _MAX_FACES = 4
-# With fewer variables or violated rows than this, pivots are quicker.
-WORTHWHILE = 180
+# With fewer variables than this, or fewer rows that one step leaves violated, pivots are quicker.
+WORTHWHILE, _STUBBORN_ROWS = 180, 130
 
 
 class RankedGuess:
@@ -40,7 +40,7 @@ class RankedGuess:
         self.steps = 0
         violations = np.where(dual.lower < 0, abs(dual.targets), dual.targets)
         self._binding, self._misplaced = violations > 0, np.zeros(len(violations), bool)
-        if np.count_nonzero(self._binding) >= WORTHWHILE:
+        if _stubborn_rows(dual) >= _STUBBORN_ROWS:
             with suppress(OutOfTime, np.linalg.LinAlgError):
                 self._search(Splitting(dual, violations.max(), settings.deadline))
 
@@ -73,6 +73,15 @@ class RankedGuess:
             if np.count_nonzero(self._binding != before) < _SETTLED * np.count_nonzero(room < 0):
                 return room
         return None
+
+
+def _stubborn_rows(dual: Dual) -> int:
+    """How many rows are violated after one step of steepest descent."""
+    equality = dual.lower < 0
+    push = np.where(equality, dual.targets, np.maximum(dual.targets, 0.0))
+    point = push @ dual.rows
+    point *= (push @ push) / (point @ point)
+    return int(np.count_nonzero(equality | (dual.rows @ point < dual.targets)))
 
 
 def _partition(room: Floats, misplaced: Array, n: int) -> tuple[Indices, Indices]:

@@ -14,6 +14,8 @@ from qpsvm.compiled.jit import kernel, subkernel
 _RELAXATION = np.float32(1.8)
 # The best penalty on rows of unit length is about twice the multipliers over the slacks.
 _FIRST_PENALTY, _PENALTY_RANGE, _PENALTY_LEEWAY = 7.0, (2.0, 300.0), 3.0
+# The penalty is reviewed after this many steps, and whenever their number has doubled.
+_FIRST_TUNING = 15
 # The first steps would pile up multipliers that take long to drain, so they keep none.
 _FORGETFUL_STEPS = 4
 # Rows go through the cache in blocks, and loops over a whole number of strides have no scalar tail.
@@ -36,7 +38,7 @@ class Splitting:
         self.normal = inner_products(self.rows.T, deadline)
         self.scale, self.deadline, self.penalty = scale, deadline, _FIRST_PENALTY
         self.root: Array | None = None
-        self.looks = 0
+        self.steps, self._next_tuning = 0, _FIRST_TUNING
 
     @property
     def multipliers(self) -> Floats:
@@ -54,18 +56,17 @@ class Splitting:
 
     def advance(self, steps: int) -> None:
         """Take `steps` steps. Raises LinAlgError if single precision cannot factor the rows."""
-        is_first = self.looks == 0
-        if is_first or (self.looks > 1 and self._retune()):
+        if self.steps == 0 or (self.steps >= self._next_tuning and self._retune()):
             ridged = self.normal.copy()
             ridged.flat[:: len(ridged) + 1] += 1 / self.penalty
             self.root = inverse_factor(ridged, self.deadline)
         if self.root is None:
             raise np.linalg.LinAlgError
-        for _ in range(_FORGETFUL_STEPS if is_first else 0):
+        for _ in range(0 if self.steps else _FORGETFUL_STEPS):
             self._iterate(self.root, 1)
             self.state += self._pushes()
         self._iterate(self.root, steps)
-        self.looks += 1
+        self.steps += steps
 
     def _iterate(self, root: Array, steps: int) -> None:
         pull = (self.state + 2 * self._pushes()) @ self.rows
@@ -78,7 +79,7 @@ class Splitting:
 
     def _retune(self) -> bool:
         """Change the penalty if it is far from the best, keeping the multipliers."""
-        pushes = self._pushes()
+        pushes, self._next_tuning = self._pushes(), 2 * self.steps
         slacks = np.minimum(self.state + pushes - self.least, 1.0)  # Far rows count for no more.
         ratio = 2 * self.penalty * math.sqrt((pushes @ pushes) / (slacks @ slacks or 1.0))
         best = min(max(ratio, _PENALTY_RANGE[0]), _PENALTY_RANGE[1])
