@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from qpsvm.arrays import Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.memory import require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.compile import standard_form
-from qpsvm.svm.direct import Suspects, is_small, solve_directly
+from qpsvm.svm.direct import LONGEST_SECONDS, Suspects, is_small, solve_directly
 from qpsvm.svm.fitting import Problem, fit
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import check_finite, read_flag, read_rows
@@ -85,9 +86,8 @@ def solve(
         At a limit, or when float64 can prove neither outcome.
     InputError
     """
-    unlimited = max_iter is None and time_limit is None and backend_options is None
     settings = _DEFAULT_SETTINGS
-    if tol is not _TOL or not unlimited:
+    if not (tol is _TOL and max_iter is time_limit is backend_options is None):
         settings = checked_settings(tol, 0.0, max_iter, time_limit, backend_options)
     intercept = fit_intercept is True or read_flag("fit_intercept", fit_intercept)
     if C is not None or kernel is not None:
@@ -101,18 +101,9 @@ def solve(
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    linear = kernel is None and sample_weight is None
-    plain = linear and unlimited and warm_start is None and polish is True
-    own = (
-        type(backend) is str and backend in OWN_BACKENDS and (progress is None or progress is False)
-    )
+    plain = kernel is sample_weight is warm_start is max_iter is backend_options is None
     found = None
-    if (
-        plain
-        and own
-        and type(rows) is np.ndarray
-        and is_small(len(rows), rows.shape[1], C is not None)
-    ):
+    if plain and _suits_one_kernel(rows, C, backend, polish, time_limit, progress):
         found = solve_directly(dense(rows), classes, signs, names, C, intercept, settings.tol)
         if type(found) is Model:
             return found
@@ -124,6 +115,19 @@ def solve(
     ):
         raise verdict
     return fit(problem, read_backend(backend, polish, settings), settings, warm_start, progress)
+
+
+def _suits_one_kernel(
+    rows: Matrix, C: float | None, backend: Any, polish: Any, seconds: float | None, progress: Any
+) -> bool:
+    """The direct route reports no progress, never looks at the clock, and checks no options."""
+    return (
+        type(rows) is np.ndarray
+        and (type(backend) is str and backend in OWN_BACKENDS and polish is True)
+        and (seconds is None or seconds >= LONGEST_SECONDS)
+        and (progress is None or progress is False)
+        and is_small(len(rows), rows.shape[1], C is not None)
+    )
 
 
 def is_separable(X: Any, y: Any, **options: Any) -> bool:

@@ -39,8 +39,9 @@ OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 # Measured break-even points: in numbers held, in multiply-adds to factor, and in rows.
 _MAX_NUMBERS, _MAX_WORK, _MAX_WIDE_NUMBERS, _MAX_SOFT_NUMBERS = 1 << 19, 1 << 26, 1 << 23, 1 << 17
 _MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
-# Several times what a solve takes, and still a fraction of a second.
+# Several times what a solve takes, and still within LONGEST_SECONDS.
 _PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
+LONGEST_SECONDS = 1.0
 _NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
 _slack = subkernel(pivot_slack)
 

@@ -83,11 +83,15 @@ class Reserve(NamedTuple):
         return float(factor * self.ceiling - turned - shifted - RESERVE_DOUBT * size)
 
 
-def reserve_of(plane: Hyperplane, scores: Floats, band: float, radius: float) -> Reserve:
-    """Set aside a block's lowest rows, by their positions."""
+def reserve_of(
+    plane: Hyperplane, scores: Floats, first_row: int, band: float, radius: float
+) -> Reserve | None:
+    """Set aside a block's lowest rows, unless ties make them too many."""
     thinned = scores[::RESERVED]
     ceiling = max(_ranked(thinned, len(thinned) // RESERVED), 1 + band)
-    return Reserve(plane, _under(scores, ceiling, band), ceiling, radius)
+    rows = _under(scores, ceiling, band)
+    few = len(rows) * RESERVED <= 4 * len(scores)
+    return Reserve(plane, rows + first_row, ceiling, radius) if few else None
 
 
 def joined(parts: list[Reserve]) -> Reserve:

@@ -205,10 +205,9 @@ class ArraySource:
             scores, radius = self._signed_scores(separator, rows, block)
             names, reserve = None if rows is None else rows[block], None
             if reserving and radius < np.inf and isinstance(separator, Hyperplane):
-                reserve = reserve_of(separator, scores, band, radius)
-                kept, reserve = reserve.rows, reserve._replace(rows=reserve.rows + block.start)
-                if len(kept) >= count:
-                    names, scores = reserve.rows, scores[kept]
+                reserve = reserve_of(separator, scores, block.start, band, radius)
+            if reserve is not None and len(reserve.rows) >= count:
+                names, scores = reserve.rows, scores[reserve.rows - block.start]
             at, low, on_margin = nearest_in_block(scores, count, band, ceiling)
             if names is None:
                 return Nearest(at + block.start, low, on_margin + block.start), reserve
