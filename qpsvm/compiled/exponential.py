@@ -1,6 +1,7 @@
 """A vector exponential. NumPy's own is scalar, and several times slower, without AVX-512."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _UNDERFLOW = -708.0
 _TERMS = tuple(1 / math.factorial(power) for power in range(14))
 
 
-@kernel
+@partial(kernel, fused=True)
 def exponentiate(values: Floats) -> None:
     """Replace each value, which must be under 709, by its exponential, to two last places."""
     c = _TERMS

@@ -18,11 +18,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It takes and fills arrays, and returns scalars."""
+def kernel(function: Function, fused: bool = False) -> Function:
+    """Compile a function that Python calls. It takes and fills arrays, and returns scalars.
+
+    `fused` lets it round a product and a sum as one.
+    """
     # numba notices edits only to a function's own file, and names cache files by __qualname__.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS, fastmath={"contract"} if fused else False)(function)
     with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
         compiled.enable_caching()
     return cast(Function, compiled)

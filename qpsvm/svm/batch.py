@@ -22,8 +22,8 @@ from qpsvm.svm.large import refuse_unloaded
 
 # The first three are indexed by the verdicts of `solve_small`.
 _STATUSES = [Status.optimal, Status.infeasible, Status.inaccurate, Status.time_limit]
-# Each thread takes about this many multiply-adds at a time: some milliseconds.
-_WORK_PER_BLOCK = 1 << 21
+# Each thread takes about this many multiply-adds at a time: a few milliseconds.
+_WORK_PER_BLOCK = 1 << 20
 _B, _MARGIN, _GAP, _CENTRE_SCORE = range(4)
 
 

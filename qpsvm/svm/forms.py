@@ -24,6 +24,9 @@ from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.tolerances import LARGEST_SPREAD, SMALLEST_SPREAD
 
+# The mean of this many rows places the centre well enough.
+_CENTRING_ROWS = 128
+
 
 class Frame(NamedTuple):
     """How a subproblem's coordinates sit in the data's: centred, some columns, then rotated."""
@@ -78,8 +81,8 @@ class SparseForm:
 class GramForm:
     """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
 
-    `expand` builds the data's separator from the multipliers, the score at the rows' mean, that
-    mean's inner product with w, and ‖w‖.
+    `expand` builds the data's separator from the multipliers, the score at the rows' centre, that
+    centre's inner product with w, and ‖w‖.
     """
 
     def __init__(
@@ -91,10 +94,12 @@ class GramForm:
         settings: Settings,
     ) -> None:
         self.signs, self.expand = working.signs, expand
-        self.means = gram.mean(axis=1) if intercept else np.zeros(len(gram))
-        variance = max(float(gram.diagonal().mean() - self.means.mean()), 0.0)
+        some = slice(None, None, 1 + len(gram) // _CENTRING_ROWS)
+        self.means = gram[some].mean(axis=0) if intercept else np.zeros(len(gram))
+        at_centre = float(self.means[some].mean())
+        variance = max(float(gram.diagonal().mean() - 2 * self.means.mean()) + at_centre, 0.0)
         self.lift = (math.sqrt(variance) / 2 or 1.0) if intercept else 0.0
-        _centre_and_sign(gram, self.means, float(self.means.mean()) + self.lift**2, working.signs)
+        _centre_and_sign(gram, self.means, at_centre + self.lift**2, working.signs)
         self.matrix = gram
         self.geometry = Gram(gram, settings)
 

@@ -65,4 +65,4 @@ def rows_for_gram(free: int, before: int, count: int) -> float:
 
     `before` rows had `free` on the margin. That number grows about as the square root of the rows.
     """
-    return 2.2 * free * math.sqrt(count / before)
+    return max(2.2 * math.sqrt(count / before), 2.7) * free
