@@ -126,7 +126,7 @@ class Whitened:
         while (first := self.whitened) < self.count:
             if perf_counter() >= deadline:
                 return False
-            last = min(first + 1 + UNINTERRUPTED // whitener.size, self.count)
+            last = min(first + 1 + UNINTERRUPTED // 4 // whitener.size, self.count)
             little = self._diagonal or (last - first) * whitener.size <= _LITTLE_WORK
             if not little:
                 with np.errstate(all="ignore"):
