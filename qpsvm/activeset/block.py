@@ -1,4 +1,4 @@
-"""Block pivoting: free every wrongly placed row at once, and solve the new face afresh.
+"""Block pivoting: let a cheap descent choose the free rows, and solve their face afresh.
 
 It takes a handful of steps where the pivot loop takes thousands. A proximal term keeps each face
 solvable, and fades as the steps succeed. If they do not, the caller turns to the pivot loop.
@@ -10,20 +10,20 @@ import numpy as np
 
 from qpsvm.activeset.dual import balanced
 from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import EPS, MIN_PROXIMAL_WEIGHT, ROUNDING
 
-_MAX_STEPS, _MAX_SETBACKS = 60, 8
 _SUSPECTS = 128
-# The first proximal weight, relative to the mean squared row, and its fall after each step,
-# and when it is all that holds the steps back.
-_FIRST_WEIGHT, _SLOW_FALL, _FAST_FALL = 1e-5, 5.0, 100.0
-# A factor is used again while each step cuts the free rows' shortfall by this much.
+# The proximal weight's fall after a whole step, and when it is all that holds the steps back.
+_SLOW_FALL, _FAST_FALL = 5.0, 100.0
+# A factor is used again while each step cuts the violation by this much.
 _GOOD_GAIN = 0.05
-# The violations that a guess may leave.
+# The violations that the first descent may leave.
 _ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
+_LENGTHS = (1.0, 0.25, 0.05, 0.01, 0.0)
+_SPARE_STEPS = 40
 
 
 class BlockResult(NamedTuple):
@@ -45,7 +45,8 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> Blo
     """Solve from `start`, which need only be near the answer. `inaccurate` means it gave up."""
     search = _Search(dual, start, _FINE_GOAL)
     status, steps = Status.inaccurate, 0
-    allowed = 0 if _runs_away(dual, search.multipliers, search.floor) else _MAX_STEPS
+    allowed = _SPARE_STEPS + 2 * dual.geometry.patience
+    allowed *= not _runs_away(dual, search.multipliers, search.floor)
     while steps < allowed and not search.hopeless:
         if limit := settings.limit_reached(steps):
             status = limit
@@ -65,107 +66,98 @@ def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
     if len(guess) < 16 * _SUSPECTS or np.isfinite(dual.upper).any():
         return False
     rows = np.argpartition(guess, -_SUSPECTS)[-_SUSPECTS:]
-    room = np.stack([np.zeros(_SUSPECTS), dual.upper[rows]])
     try:
-        face = dual.geometry.face(rows, weight, dual.border[rows], 1)
+        move = dual.geometry.face(rows, weight, dual.border[rows]).move(np.ones(_SUSPECTS), 0.0)[0]
     except np.linalg.LinAlgError:
         return False
-    # Along a ray only the proximal term holds the multipliers back.
-    return bool(face.move(np.ones(_SUSPECTS), 0.0, room)[0].max() * weight > 1 / _SUSPECTS)
+    # Along a ray only the proximal term holds the multipliers back, and none falls.
+    return bool(move.max() > _SUSPECTS * max(1 / (_SUSPECTS**2 * weight), -move.min()))
 
 
 class _Search:
+    """Feasible multipliers, and their `shortfalls` = 1 − Q·multipliers − shift·border."""
+
     def __init__(self, dual: GramDual, start: Floats | None, goal: float) -> None:
-        self.dual = dual
-        self.scale = float(dual.geometry.diagonal.mean())
-        self.weight, self.floor = _FIRST_WEIGHT * self.scale, MIN_PROXIMAL_WEIGHT * self.scale
-        start = np.zeros(len(dual.upper)) if start is None else np.clip(start, 0.0, dual.upper)
-        # Small multipliers move the scores little, so it takes a finer goal to place the rows.
-        goal *= min(1.0, 10 * self.scale * float(np.median(dual.upper)))
-        guess = dual.geometry.guess(dual, balanced(start, dual.border, dual.upper), goal)
-        self.multipliers = balanced(guess, dual.border, dual.upper)
-        self.shift = 0.0
-        self.shortfalls = self._shortfalls(self.multipliers)
-        self.shift = fitted_shift(dual, self.multipliers, self.shortfalls)
-        self.shortfalls -= self.shift * dual.border
-        self.free = self._inside() | self._pulled_inwards(self.shortfalls, dual.slack)
+        self.dual, self.scale = dual, float(dual.geometry.diagonal.mean())
+        self.weight = dual.geometry.first_weight * self.scale
+        self.floor = MIN_PROXIMAL_WEIGHT * self.scale
         self.face: Face | None = None
-        self.setbacks, self.moves, self.residual = 0, len(start), np.inf
+        self.shift, self.setbacks = 0.0, 0
+        self._move_to(np.zeros(len(dual.upper)) if start is None else np.clip(start, 0, dual.upper))
+        # Small multipliers move the scores little, so it takes a finer goal to place the rows.
+        self._descend(goal * min(1.0, 10 * self.scale * float(np.median(dual.upper))), False)
 
     @property
     def hopeless(self) -> bool:
         """Whether steps keep failing, or the multipliers have outgrown what Q can resolve."""
-        return self.setbacks > _MAX_SETBACKS or not self.multipliers.max() * self.floor <= 1
+        diverged = not self.multipliers.max() * self.floor <= 1
+        return diverged or self.setbacks > self.dual.geometry.patience
 
     def step(self) -> bool:
         """Solve on the free rows, then move those that are wrongly placed. True at the optimum."""
+        free, before = self._inside(), self._violations().max()
         try:
-            reached = self._solve_face()
+            move, shift = self._newton_step(np.flatnonzero(free))
         except np.linalg.LinAlgError:  # Rounding has left Q slightly indefinite.
             self.floor = self.weight = _FAST_FALL * self.weight
             self.setbacks += 1
             return False
-        upper, tiny = self.dual.upper, ROUNDING * float(np.abs(reached).sum())
-        self.multipliers = np.where(
-            reached <= 0, 0.0, np.where(reached >= upper * (1 - ROUNDING), upper, reached)
-        )
-        overshot = bool(np.abs(reached - self.multipliers).max() > tiny)
-        shortfalls = self._shortfalls(reached)
-        self.shortfalls = self._shortfalls(self.multipliers) if overshot else shortfalls
-        noise = max(self.dual.slack, EPS * self.scale * float(np.linalg.norm(reached)))
-        inside = self._inside()
-        entering = ~inside & self._pulled_inwards(shortfalls, noise)
-        if not overshot and not entering.any():
-            return self._settle(float(np.abs(shortfalls[inside]).max(initial=0.0)), noise)
-        self._move_to(inside | entering, overshot)
-        return False
-
-    def _solve_face(self) -> Floats:
-        dual, rows, reached = self.dual, np.flatnonzero(self.free), self.multipliers.copy()
-        if len(rows):
-            if self.face is None:
-                self.face = dual.geometry.face(rows, self.weight, dual.border[rows], self.setbacks)
-            room = np.stack([-reached[rows], dual.upper[rows] - reached[rows]])
-            imbalance = float(dual.border @ reached)
-            move, shift = self.face.move(self.shortfalls[rows], imbalance, room)
-            reached[rows] += move
-            self.shift += shift
-        return reached
-
-    def _settle(self, residual: float, noise: float) -> bool:
-        """No row is wrongly placed: go on until the free rows are as tight as rounding allows."""
-        before, self.residual = self.residual, residual
-        if residual <= noise:
+        aim = self.multipliers + move
+        if ((aim < 0) | (aim > self.dual.upper)).any():
+            self._clip(move, _GOOD_GAIN * before)
+            return False
+        self.multipliers, self.shift = aim, self.shift + shift
+        self.shortfalls = 1 - self.dual.geometry.times(aim) - self.shift * self.dual.border
+        violations = self._violations()
+        noise = max(self.dual.slack, EPS * self.scale * float(np.linalg.norm(aim)))
+        if (worst := violations.max()) <= noise:
             return True
-        if residual > _GOOD_GAIN * before and self.weight <= self.floor:
-            self.setbacks += 1
-            return bool(residual <= ROUNDING * self.scale * self.multipliers.sum())
-        if residual > _GOOD_GAIN * before or (self.free != self._inside()).any():
-            self.weight = (
-                self.weight / _FAST_FALL if residual > _GOOD_GAIN * before else self.weight
-            )
-            self._move_to(self._inside(), False)
+        if (free != self._inside()).any() or (violations[~free] > noise).any():
+            self._reweigh(1 / _SLOW_FALL)
+            self._descend(_GOOD_GAIN * min(before, worst), True)
+        elif worst > _GOOD_GAIN * before:
+            if self.weight <= self.floor:
+                self.setbacks += 1
+                return bool(worst <= ROUNDING * self.scale * aim.sum())
+            self._reweigh(1 / _FAST_FALL)
         return False
 
-    def _move_to(self, free: Array, overshot: bool) -> None:
-        moves = int(np.count_nonzero(free != self.free))
-        if overshot and (moves >= self.moves or not free.any()):
-            self.setbacks += 1
-            self.weight *= _SLOW_FALL
-            # Keep the face, and restore the equality, so that a step can stay within the bounds.
-            self.multipliers = balanced(self.multipliers, self.dual.border, self.dual.upper)
-            self.shortfalls = self._shortfalls(self.multipliers)
-            free = free | self._inside() if free.any() else self.free | self._inside()
-        else:
-            self.weight = max(self.floor, self.weight / _SLOW_FALL)
-        self.free, self.moves, self.face, self.residual = free, moves, None, np.inf
+    def _newton_step(self, rows: Indices) -> tuple[Floats, float]:
+        dual, move, shift = self.dual, np.zeros(len(self.multipliers)), 0.0
+        if len(rows):
+            self.face = self.face or dual.geometry.face(rows, self.weight, dual.border[rows])
+            imbalance = float(dual.border @ self.multipliers)
+            move[rows], shift = self.face.move(self.shortfalls[rows], imbalance)
+        return move, shift
 
-    def _shortfalls(self, multipliers: Floats) -> Floats:
-        return 1 - self.dual.geometry.times(multipliers) - self.shift * self.dual.border
+    def _clip(self, move: Floats, goal: float) -> None:
+        """Take as much of a step that crosses bounds as a descent can then turn into a gain."""
+        start, shortfalls = self.multipliers, self.shortfalls
+        for length in _LENGTHS:
+            self._move_to(np.clip(start + length * move, 0.0, self.dual.upper))
+            self._descend(goal, True)
+            if (self.multipliers - start) @ (shortfalls + self.shortfalls) > 0:
+                break
+        self.setbacks += length < _LENGTHS[1]
+        self._reweigh(1 / _SLOW_FALL if length == 1 else 0.5 / max(length, 1 / _FAST_FALL))
+
+    def _reweigh(self, factor: float) -> None:
+        self.weight, self.face = min(max(factor * self.weight, self.floor), self.scale), None
+
+    def _descend(self, goal: float, brief: bool) -> None:
+        dual = self.dual
+        self._move_to(dual.geometry.descend(dual, self.multipliers, self.shortfalls, goal, brief))
+
+    def _move_to(self, multipliers: Floats) -> None:
+        dual = self.dual
+        self.multipliers = balanced(multipliers, dual.border, dual.upper)
+        unshifted = 1 - dual.geometry.times(self.multipliers)
+        self.shift = fitted_shift(dual, self.multipliers, unshifted)
+        self.shortfalls = unshifted - self.shift * dual.border
 
     def _inside(self) -> Array:
         return (self.multipliers > 0) & (self.multipliers < self.dual.upper)
 
-    def _pulled_inwards(self, shortfalls: Floats, noise: float) -> Array:
-        rising = (shortfalls > noise) & (self.multipliers < self.dual.upper)
-        return rising | ((shortfalls < -noise) & (self.multipliers > 0))
+    def _violations(self) -> Floats:
+        rising = self.shortfalls * (self.multipliers < self.dual.upper)
+        return np.maximum(rising, -self.shortfalls * (self.multipliers > 0))

@@ -10,25 +10,30 @@ from qpsvm.arrays import Floats, Indices
 class Face(Protocol):
     """The proximal Newton system on some rows, with H = Q[face, face] + weight·I."""
 
-    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
-        """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; return x and that multiplier.
-
-        A face that can keeps room[0] ≤ x ≤ room[1] as well, where that is cheap or after setbacks.
-        """
+    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
+        """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; give x and that multiplier."""
 
 
 class Geometry(Protocol):
-    """A positive semidefinite matrix Q."""
+    """A positive semidefinite matrix Q.
+
+    `first_weight` is the proximal weight to begin with, relative to the mean of the diagonal.
+    `patience` is how many block steps may fall short before another method would be quicker.
+    """
 
     diagonal: Floats
+    first_weight: float
+    patience: int
 
     def times(self, weights: Floats) -> Floats:
         """Q·weights."""
 
-    def guess(self, dual: "GramDual", start: Floats, goal: float) -> Floats:
+    def descend(
+        self, dual: "GramDual", start: Floats, shortfalls: Floats, goal: float, brief: bool
+    ) -> Floats:
         """Descend cheaply from a feasible start, aiming to leave no violation above `goal`."""
 
-    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
         """Prepare to solve on `rows`. Earlier faces lapse. May raise `LinAlgError`."""
 
 

@@ -6,26 +6,23 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qpsvm.activeset.cholesky import Cholesky
-from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.geometry import Face, GramDual
 from qpsvm.activeset.pairs import descend_on_pairs
-from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import add, fill
 from qpsvm.compiled.threads import blocks
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.status import Status
-from qpsvm.tolerances import NEARLY_DEPENDENT, ROUNDING
+from qpsvm.tolerances import NEARLY_DEPENDENT
 
-# With more bounds overshot than this, dropping them all and factoring again is usually quicker.
-_FEW_BOUNDS = 256
-# The steps that the guess may take for each row, and the entries that it reads between pauses.
-_PAIR_STEPS, _WORK_PER_SLICE = 20, 1 << 25
+# The steps that a descent may take for each row, and the entries that it reads between pauses.
+_PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 10, 0.3, 1 << 25
 
 
 class Gram:
     """A geometry on a stored matrix. `settings` stops a long solve at its deadline."""
+
+    first_weight, patience = 1e-5, 6
 
     def __init__(self, matrix: Floats, settings: Settings) -> None:
         self.matrix, self.settings = matrix, settings
@@ -37,11 +34,13 @@ class Gram:
         _add_product(self.matrix, weights, product)
         return product
 
-    def guess(self, dual: GramDual, start: Floats, goal: float) -> Floats:
-        multipliers, shortfalls = start.copy(), 1 - self.times(start)
+    def descend(
+        self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
+    ) -> Floats:
+        multipliers, shortfalls, count = start.copy(), shortfalls.copy(), len(start)
         problem = (self.matrix, self.diagonal, dual.upper, np.sign(dual.border))
-        count = len(start)
-        for budget in blocks(_PAIR_STEPS * count, _WORK_PER_SLICE // count):
+        allowed = 1 + int(count * (_BRIEF_PAIR_STEPS if brief else _PAIR_STEPS))
+        for budget in blocks(allowed, _WORK_PER_SLICE // count):
             steps = budget.stop - budget.start
             if descend_on_pairs(*problem, multipliers, shortfalls, goal, steps):
                 break
@@ -49,61 +48,26 @@ class Gram:
                 break
         return multipliers
 
-    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
         if len(self._memory) < len(rows) ** 2:  # Fresh pages cost as much as the factorisation.
             self._memory = np.empty(len(rows) ** 2 * 5 // 4)
         block = self._memory[: len(rows) ** 2].reshape(len(rows), -1)
         _gather_lower(self.matrix, rows, weight, block)
-        return FactoredFace(block, border, setbacks > 0, self.settings)
+        return FactoredFace(block, border, self.settings.deadline)
 
 
 class FactoredFace:
-    """In the variables Lᵀx the step is a projection, which the pivot loop can keep in bounds."""
+    """A face whose matrix, which it overwrites, is at hand."""
 
-    def __init__(self, block: Floats, border: Floats, insist: bool, settings: Settings) -> None:
-        self.factor, self.insist = Cholesky(block, settings.deadline), insist
-        self.settings = settings._replace(max_iter=None)
+    def __init__(self, block: Floats, border: Floats, deadline: float) -> None:
+        self.factor = Cholesky(block, deadline)
         self.normal = self.factor.forward(border)
         self.along = self.normal / (self.normal @ self.normal or 1.0)
 
-    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
         whitened = self.factor.forward(shortfalls)
         shift = float(self.along @ whitened + imbalance * (self.along @ self.along))
-        free_move = self.factor.backward(whitened - shift * self.normal)
-        # Bounds are numbered as in `room.ravel()`, and join the projection once they are overshot.
-        senses = np.repeat([1.0, -1.0], len(shortfalls))
-        targets = senses * (room - free_move).ravel()
-        bounds, rows, forces = np.zeros(0, np.int64), np.zeros((0, len(shortfalls))), np.zeros(0)
-        move, noise = free_move, ROUNDING * -room[0].sum()
-        while len(
-            new := np.setdiff1d(
-                np.flatnonzero(senses * (room - move).ravel() > noise), bounds, True
-            )
-        ):
-            if len(new) > _FEW_BOUNDS and not self.insist and not len(bounds):
-                break
-            bounds, rows = (
-                np.append(bounds, new),
-                np.vstack([rows, self._rows_of(new, senses[new])]),
-            )
-            flat = rows - np.outer(rows @ self.along, self.normal)
-            limits = np.zeros(len(bounds)), np.full(len(bounds), np.inf)
-            start = np.append(forces, np.zeros(len(new))) if len(forces) else None
-            result = pivot_from(
-                Dual(flat, targets[bounds], *limits, False, noise), self.settings, start
-            )
-            if result.status != Status.optimal:
-                return free_move, shift
-            forces, move = result.multipliers, free_move + self.factor.backward(result.point)
-        held = bounds[forces > 0]
-        move[held % len(move)] = room.ravel()[held]
-        return move, shift + float(forces @ rows @ self.along)
-
-    def _rows_of(self, bounds: Indices, senses: Floats) -> Floats:
-        rows = np.zeros((len(bounds), len(self.normal)))
-        rows[np.arange(len(bounds)), bounds % len(self.normal)] = senses
-        self.factor.forward_rows(rows)
-        return rows
+        return self.factor.backward(whitened - shift * self.normal), shift
 
 
 def rows_of_gram(gram: Floats) -> Floats:

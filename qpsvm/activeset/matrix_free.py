@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
+from qpsvm.activeset.geometry import Face, GramDual
 from qpsvm.activeset.gram import FactoredFace
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
@@ -12,20 +12,22 @@ from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import EPS
 
 # Block pivoting repeats a solve until the face is tight, so each need only gain this factor.
-_GAIN = 1e-2
+_GAIN = 0.03
 _MAX_ITERATIONS = 500
-# A face is factored when that is quicker, or is small enough and has to keep within its bounds.
-_QUICKER_FACTORED, _MOST_FACTORED = 400, 1500
+# Up to this many rows, a face is factored.
+_QUICKER_FACTORED = 256
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
-_MAX_SWEEPS, _FULL_SWEEP_EVERY = 101, 4
+_MAX_SWEEPS, _FULL_SWEEP_EVERY = 33, 4
 
 
 class SparseRows:
     """A geometry on a float64 CSR matrix. `settings` stops a long solve at its deadline."""
 
+    first_weight, patience = 1e-3, 400
+
     def __init__(self, rows: Matrix, settings: Settings) -> None:
         self.rows = rows
-        self.settings = settings
+        self.settings, self.random = settings, np.random.default_rng(0)
         self.diagonal: Floats = rows.power(2).sum(axis=1)
 
     def image(self, weights: Floats) -> Floats:
@@ -35,20 +37,19 @@ class SparseRows:
     def times(self, weights: Floats) -> Floats:
         return np.asarray(self.rows @ self.image(weights))
 
-    def guess(self, dual: GramDual, start: Floats, goal: float) -> Floats:
+    def descend(
+        self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
+    ) -> Floats:
         """Coordinate descent, with the equality's multiplier updated after each sweep."""
         rows, count, multipliers = self.rows, len(start), start.copy()
-        point, random = self.image(start), np.random.default_rng(0)
-        box = np.stack([np.ones(count), dual.upper, self.diagonal])
-        bounded = np.isfinite(dual.upper).all()
-        if start.any():
-            box[0] -= fitted_shift(dual, start, 1 - rows @ point) * dual.border
-        elif bounded:
-            box[0] -= _hinge_shift(dual, box[0]) * dual.border
+        point, bounded = self.image(start), np.isfinite(dual.upper).all()
+        box = np.stack([shortfalls + rows @ point, dual.upper, self.diagonal])
+        if not start.any():
+            box[0] = 1 - (_hinge_shift(dual, np.ones(count)) if bounded else 0.0) * dual.border
         inside = np.arange(count)
-        for sweep in range(_MAX_SWEEPS):
+        for sweep in range(_FULL_SWEEP_EVERY if brief else _MAX_SWEEPS):
             full = sweep % _FULL_SWEEP_EVERY == 0
-            order = random.permutation(count if full else inside)
+            order = self.random.permutation(count if full else inside)
             violation = _sweep(rows.data, rows.indices, rows.indptr, order, box, multipliers, point)
             inside = np.flatnonzero((multipliers > 0) & (multipliers < dual.upper))
             shift = float(dual.border @ multipliers)
@@ -61,12 +62,12 @@ class SparseRows:
                 break
         return multipliers
 
-    def face(self, rows: Indices, weight: float, border: Floats, setbacks: int) -> Face:
+    def face(self, rows: Indices, weight: float, border: Floats) -> Face:
         chosen = self.rows[rows]
-        if len(rows) <= (_MOST_FACTORED if setbacks > 3 else _QUICKER_FACTORED):
+        if len(rows) <= _QUICKER_FACTORED:
             block = (chosen @ chosen.T).toarray()
             block.flat[:: len(rows) + 1] += weight
-            return FactoredFace(block, border, setbacks > 0, self.settings)
+            return FactoredFace(block, border, self.settings.deadline)
         scaling = 1 / (self.diagonal[rows] + weight)
         return _IterativeFace(chosen, weight, border, scaling, self.settings)
 
@@ -91,7 +92,7 @@ class _IterativeFace(NamedTuple):
     scaling: Floats
     settings: Settings
 
-    def move(self, shortfalls: Floats, imbalance: float, room: Floats) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
         rows, weight, border, scaling, settings = self
         columns = rows.T
         along = scaling * border / (border @ (scaling * border) or 1.0)
