@@ -99,6 +99,20 @@ MAX_CERTIFICATE_ROUNDING = 1e-5
 RESERVE_DOUBT = 1e-9
 # A multiplier this close to a bound, relative to the sum of all, is on it.
 NEGLIGIBLE_MULTIPLIER = 4 * ROUNDING
+# It is never moved by more than this share of its own cost.
+SNAPPED_COST = 1e-6
+# An external backend's multiplier this close to a bound, relative to the largest, starts on it.
+BACKEND_MULTIPLIER = 1e-5
+# In sizing up a warm start, a row counts as off the margin from this score difference.
+CLEARLY_OFF_MARGIN = 1e-3
+# The rows of a sample's rough kernel model may lie on a plateau this far inside the margin.
+PLATEAU = 0.1
+# Σαyx is all rounding up to this multiple of the doubt in it.
+VANISHING_SUM = 16.0
+# Beyond this γ‖x‖², expanding the square would cost an RBF exponent more than 1e-13.
+LARGE_EXPONENT = 500.0
+# exp(−40) is below rounding beside the diagonal's 1.
+VANISHING_EXPONENT = -40.0
 # Two weighted means coincide when each feature differs by this share of its range in their rows.
 COINCIDENT = 8 * ROUNDING
 # A kernel witness counts only if its rows' other eigenvalues exceed this share of the largest.

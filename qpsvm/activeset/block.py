@@ -22,6 +22,8 @@ _SLOW_FALL, _FAST_FALL = 5.0, 100.0
 _GOOD_GAIN = 0.05
 # The violations that the first descent may leave.
 _ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
+# A rough answer that leaves this violation says nothing.
+_USELESS = 0.5
 _LENGTHS = (1.0, 0.25, 0.05, 0.01, 0.0)
 _SPARE_STEPS = 40
 
@@ -36,9 +38,10 @@ class BlockResult(NamedTuple):
 
 
 def rough_answer(dual: GramDual, start: Floats | None) -> BlockResult:
-    """Stop at a coarse guess, which is enough to tell which rows are near the margin."""
+    """A coarse guess, to tell which rows are near the margin; `inaccurate` if it cannot."""
     search = _Search(dual, start, _ROUGH_GOAL)
-    return BlockResult(Status.optimal, search.multipliers, search.shift, 1)
+    status = Status.optimal if search.violations().max() <= _USELESS else Status.inaccurate
+    return BlockResult(status, search.multipliers, search.shift, 1)
 
 
 def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> BlockResult:
@@ -95,7 +98,7 @@ class _Search:
 
     def step(self) -> bool:
         """Solve on the free rows, then move those that are wrongly placed. True at the optimum."""
-        free, before = self._inside(), self._violations().max()
+        free, before = self._inside(), self.violations().max()
         try:
             move, shift = self._newton_step(np.flatnonzero(free))
         except np.linalg.LinAlgError:  # Rounding has left Q slightly indefinite.
@@ -108,7 +111,7 @@ class _Search:
             return False
         self.multipliers, self.shift = aim, self.shift + shift
         self.shortfalls = 1 - self.dual.geometry.times(aim) - self.shift * self.dual.border
-        violations = self._violations()
+        violations = self.violations()
         noise = max(self.dual.slack, EPS * self.scale * float(np.linalg.norm(aim)))
         if (worst := violations.max()) <= noise:
             return True
@@ -158,6 +161,6 @@ class _Search:
     def _inside(self) -> Array:
         return (self.multipliers > 0) & (self.multipliers < self.dual.upper)
 
-    def _violations(self) -> Floats:
+    def violations(self) -> Floats:
         rising = self.shortfalls * (self.multipliers < self.dual.upper)
         return np.maximum(rising, -self.shortfalls * (self.multipliers > 0))

@@ -23,7 +23,7 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_dot, dot
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import IMBALANCE, NEARLY_DEPENDENT
+from qpsvm.tolerances import CLEARLY_OFF_MARGIN, IMBALANCE, NEARLY_DEPENDENT
 
 # From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
 # and up to this many it does so fast enough for Ctrl-C.
@@ -73,7 +73,7 @@ def _violations(dual: Dual, start: Floats) -> int:
         border = dual.rows[:, -1]
         shortfalls -= border * np.median(shortfalls[free] / border[free])
     wrong = np.where(free, np.abs(shortfalls), np.where(start > 0, -shortfalls, shortfalls))
-    return int(np.count_nonzero(wrong > 1e-3))
+    return int(np.count_nonzero(wrong > CLEARLY_OFF_MARGIN))
 
 
 def _feasible(dual: Dual, start: Floats) -> Floats:

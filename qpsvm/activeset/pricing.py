@@ -14,7 +14,7 @@ from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
-# A shortlist has this many rows, and as many again for each column. It pays from twice its length.
+# A shortlist has a few rows, and more for each column. It pays from twice its length.
 _SHORTLIST, _PER_COLUMN = 16, 2
 
 

@@ -87,7 +87,8 @@ def solve(
     InputError
     """
     settings = _DEFAULT_SETTINGS
-    if not (tol is _TOL and max_iter is time_limit is backend_options is None):
+    unhindered = max_iter is None and backend_options is None
+    if not (tol is _TOL and unhindered and time_limit is None):
         settings = checked_settings(tol, 0.0, max_iter, time_limit, backend_options)
     intercept = fit_intercept is True or read_flag("fit_intercept", fit_intercept)
     if C is not None or kernel is not None:
@@ -101,9 +102,9 @@ def solve(
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    plain = kernel is sample_weight is warm_start is max_iter is backend_options is None
+    plain = kernel is None and sample_weight is None and warm_start is None
     found = None
-    if plain and _suits_one_kernel(rows, C, backend, polish, time_limit, progress):
+    if plain and unhindered and _suits_direct_route(rows, C, backend, polish, time_limit, progress):
         found = solve_directly(dense(rows), classes, signs, names, C, intercept, settings.tol)
         if type(found) is Model:
             return found
@@ -117,7 +118,7 @@ def solve(
     return fit(problem, read_backend(backend, polish, settings), settings, warm_start, progress)
 
 
-def _suits_one_kernel(
+def _suits_direct_route(
     rows: Matrix, C: float | None, backend: Any, polish: Any, seconds: float | None, progress: Any
 ) -> bool:
     """The direct route reports no progress, never looks at the clock, and checks no options."""

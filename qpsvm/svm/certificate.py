@@ -13,7 +13,7 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_dot, abs_sum, dot
 from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
 from qpsvm.svm.kernels import Expansion
-from qpsvm.tolerances import COINCIDENT, EPS, MAX_CERTIFICATE_ROUNDING, ROUNDING
+from qpsvm.tolerances import COINCIDENT, EPS, MAX_CERTIFICATE_ROUNDING, ROUNDING, VANISHING_SUM
 
 Separator = Hyperplane | Expansion
 
@@ -52,6 +52,11 @@ class DualEvidence(NamedTuple):
     shortest: float
     longest: float
     score_noise: float  # the rounding in a support row's score
+
+    @property
+    def vanishes(self) -> bool:
+        """Whether v is no more than rounding."""
+        return self.length <= VANISHING_SUM * (self.longest - self.length)
 
 
 def dual_evidence(

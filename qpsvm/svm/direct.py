@@ -120,8 +120,10 @@ def solve_directly(
     if C is None:
         certificate, objective = record(Certificate, bracket(lowest, norm, *evidence)), norm**2 / 2
     else:
-        guess, costs = Guess(plane, support, alpha, 0), np.full(count, C)
-        judged = judge_hinge(guess, floats[:count], on_margin, costs, DualEvidence(*evidence))
+        if (weighed := DualEvidence(*evidence)).vanishes:
+            return None
+        guess = Guess(plane, support, alpha, 0)
+        judged = judge_hinge(guess, floats[:count], on_margin, np.full(count, C), weighed)
         (plane, *_), certificate, objective, _, inside, slack = judged
     if not certificate.holds(tol):
         return None
@@ -196,11 +198,11 @@ def solve_small(
         proved = means_coincide(total, scratch.difference, scratch.reach)
         return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
     assign(w, 1.0, scratch.difference if span < width else state.point)
-    evidence = weigh(total, scratch.difference, scratch.reach, w, offset)
+    evidence = _, _, _, _, score_noise = weigh(total, scratch.difference, scratch.reach, w, offset)
     score_rows(X, centre, w, offset, by_row[_SCORES])
-    lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, evidence[4], lists[count:])
-    verdict, norm = OPTIMAL if evidence[2] > 0 else UNDECIDED, math.sqrt(dot(w, w))
-    return verdict, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
+    lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, score_noise, lists[count:])
+    norm = math.sqrt(dot(w, w))
+    return OPTIMAL, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
 
 
 @subkernel

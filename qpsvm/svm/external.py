@@ -16,7 +16,7 @@ from qpsvm.svm.compile import standard_form
 from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.solvers import Tally, Trial, exact_accuracy, finished, solve_exactly
 from qpsvm.svm.subproblem import Effort, WorkingSet
-from qpsvm.tolerances import BEFORE_POLISH, EPS, NEGLIGIBLE_MULTIPLIER
+from qpsvm.tolerances import BACKEND_MULTIPLIER, BEFORE_POLISH, EPS, NEGLIGIBLE_MULTIPLIER
 
 # The first guess at the margin, as a share of the rows' spread, and its fall after a failure.
 _FIRST_MARGIN, _MARGIN_FALL = 0.1, 1e-3
@@ -141,7 +141,9 @@ class ExternalSolver:
     ) -> Trial:
         began = perf_counter()
         if working.start is not None:
-            working = working._replace(start=_snapped(working.start, working.costs, 1e-5))
+            working = working._replace(
+                start=_snapped(working.start, working.costs, BACKEND_MULTIPLIER)
+            )
         trial, steps = solve_exactly(form, working, effort, settings._replace(max_iter=None))
         self.tally.polish_pivots += steps
         self.tally.polish_time += perf_counter() - began

@@ -82,7 +82,7 @@ class GramForm:
     """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
 
     `expand` builds the data's separator from the multipliers, the score at the rows' centre, that
-    centre's inner product with w, and ‖w‖.
+    centre's inner product with w, and ‖w‖. `rank` bounds the matrix's rank.
     """
 
     def __init__(
@@ -92,8 +92,9 @@ class GramForm:
         intercept: bool,
         expand: Callable[[Floats, float, float, float], Separator],
         settings: Settings,
+        rank: float = math.inf,
     ) -> None:
-        self.signs, self.expand = working.signs, expand
+        self.signs, self.expand, self.rank = working.signs, expand, rank
         some = slice(None, None, 1 + len(gram) // _CENTRING_ROWS)
         self.means = gram[some].mean(axis=0) if intercept else np.zeros(len(gram))
         at_centre = float(self.means[some].mean())

@@ -15,7 +15,7 @@ from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import check_finite, read_rows, real_array
-from qpsvm.tolerances import ROUNDING
+from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
 
 Kernel = Callable[[Matrix, Matrix], Floats]
 # Writes the kernel between some rows and fixed anchors into its second argument.
@@ -25,10 +25,6 @@ Filler = Callable[[Matrix, Floats], None]
 _BLOCK, _FEWEST_ROWS = 1 << 18, 128
 # Sparse rows up to this wide are multiplied as dense blocks, where BLAS more than makes up for it.
 _DENSE_WIDTH = 1024
-# Beyond this γ‖x‖², expanding the square would cost the exponent more than 1e-13.
-_LARGE_EXPONENT = 500.0
-# exp(−40) is below rounding beside the diagonal's 1.
-_VANISHING_EXPONENT = -40.0
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,8 @@ class RBF:
             left = _extended(A, centre, -1)[0]
             left *= 2 * self.gamma
             _multiply(left, right, out)
-            if largest > _LARGE_EXPONENT:
-                i, j = np.nonzero(out > _VANISHING_EXPONENT - 4 * ROUNDING * largest)
+            if largest > LARGE_EXPONENT:
+                i, j = np.nonzero(out > VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
                     out[i[pairs], j[pairs]] = -self.gamma * _squares(A[i[pairs]] - B[j[pairs]])
             for line in (out.reshape(-1),) if out.flags.c_contiguous else out:

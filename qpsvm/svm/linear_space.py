@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.panels import inner_products
+from qpsvm.activeset.panels import check_deadline, inner_products
 from qpsvm.arrays import Floats, Matrix
+from qpsvm.compiled.threads import blocks
 from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.forms import DenseForm, Form, Frame, GramForm, SparseForm, check_spread, condition
@@ -18,6 +19,8 @@ from qpsvm.tolerances import LARGE_OFFSET
 
 # Sparse data with more features than this goes matrix-free.
 _SPARSE_WIDE = 1000
+# Sparse inner products to take between looks at the clock: about a tenth of a second.
+_SPARSE_PRODUCTS = 1 << 21
 # Sparse solvers are quicker on uncentred rows than on dense ones, up to this share of non-zeros.
 _MOSTLY_ZERO = 0.3
 # A soft margin begins on this many numbers. Fewer would misplace too many rows to be worth it.
@@ -81,7 +84,8 @@ class LinearSpace(NamedTuple):
         if self._stays_sparse(block.shape[1], effort):
             self._check(block.data)
             return SparseForm(block, working, self.intercept, frame, settings)
-        if effort == Effort.CAREFUL and self._is_matrix_free() and not self.external:
+        wide = block.shape[1] > max(block.shape[0], _SPARSE_WIDE)
+        if effort == Effort.CAREFUL and wide and not self.external:
             return self._sparse_gram_form(block, frame, working, settings)
         _require_dense(*block.shape)
         return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
@@ -145,7 +149,7 @@ class LinearSpace(NamedTuple):
         return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
 
     def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
-        _require_dense(len(block), len(block))
+        _require_gram(len(block))
         shifted, gram = block, inner_products(block, settings.deadline)
         if self.intercept and not gram.mean() * (1 + LARGE_OFFSET**-2) < gram.diagonal().mean():
             shifted = block - block[0]
@@ -162,17 +166,22 @@ class LinearSpace(NamedTuple):
             moved = float(at_centre @ multipliers) - at_mean if self.intercept else 0.0
             return Hyperplane(centre, w, offset + moved)
 
-        return GramForm(gram, working, self.intercept, expand, settings)
+        return GramForm(gram, working, self.intercept, expand, settings, block.shape[1])
 
     def _sparse_gram_form(
         self, block: Matrix, frame: Frame, working: WorkingSet, settings: Settings
     ) -> Form:
-        _require_dense(block.shape[0], block.shape[0])
+        _require_gram(count := block.shape[0])
+        gram, columns = np.empty((count, count)), block.T.tocsr()
+        for panel in blocks(count, _SPARSE_PRODUCTS // count):
+            if panel.start:
+                check_deadline(settings.deadline)
+            gram[panel] = dense(block[panel] @ columns)
 
         def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Hyperplane:
             return frame.hyperplane(block.T @ (multipliers * working.signs), offset - at_mean)
 
-        return GramForm(dense(block @ block.T), working, self.intercept, expand, settings)
+        return GramForm(gram, working, self.intercept, expand, settings)
 
     def _check(self, summary: Floats) -> None:
         if not np.isfinite(summary).all():
@@ -193,6 +202,11 @@ def _used_columns(block: Matrix, centre: Floats, means: list[Floats]) -> tuple[M
         shape = (block.shape[0], len(columns))
         block = sparse.csr_array((block.data, renumbered, block.indptr), shape)
     return block, Frame(centre, columns)
+
+
+def _require_gram(count: int) -> None:
+    what = f"factoring the inner products of {count:,} working rows"
+    require_memory(32 * count**2, what, "use fewer rows, or a smaller C")
 
 
 def _require_dense(count: int, width: int) -> None:

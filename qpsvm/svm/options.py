@@ -16,6 +16,7 @@ from qpsvm.svm.model import Model
 from qpsvm.svm.solvers import ActiveSetSolver
 from qpsvm.svm.survey import Guess
 from qpsvm.svm.working_set import Solver
+from qpsvm.tolerances import CLEARLY_OFF_MARGIN
 
 OWN_BACKENDS = ("auto", "active_set")
 
@@ -73,7 +74,7 @@ def read_warm_start(
         model.check_features(shape[1], names, "for this warm_start, X")
     present = model.support < shape[0]
     # Rows with slack are not free, but a tiny slack may be rounding on a free row.
-    free = len(model.support) - int(np.count_nonzero(model.inside_slack > 1e-6))
+    free = len(model.support) - int(np.count_nonzero(model.inside_slack > CLEARLY_OFF_MARGIN))
     return Guess(model.separator, model.support[present], model.support_alpha[present], free)
 
 

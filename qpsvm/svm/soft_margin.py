@@ -12,7 +12,9 @@ from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
 from qpsvm.svm.subproblem import Pool, WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, SCORE_SLACK
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, PLATEAU, SCORE_SLACK
+
+_COVERING_ROWS = 1000
 
 
 class _Scored(NamedTuple):
@@ -48,7 +50,7 @@ class SoftMargin:
 
     def around(self, guess: Guess, wanted: int) -> WorkingSet:
         """The working set for a guess from elsewhere, whose multipliers may not fit these rows."""
-        scored = self._by_side(guess, None)
+        scored = self._by_side(guess, None, False)
         known = np.abs(scored.scores[guess.support] - 1) <= margin_band(self.accuracy, 0.0)
         rows = guess.support[known]
         scored.alpha[rows] = np.minimum(guess.alpha[known], self.costs[rows])
@@ -58,7 +60,9 @@ class SoftMargin:
         """Score one row in `stride`, and keep the `wanted` that are nearest to changing sides."""
         if self.sampled:  # A sample's multipliers stand for many rows each, and do not carry over.
             self.sampled = stride > 1
-            fresh = self._by_side(guess, self.source.first_rows(stride) if stride > 1 else None)
+            fresh = self._by_side(
+                guess, self.source.first_rows(stride) if stride > 1 else None, True
+            )
             return Survey(lambda: self._select(fresh, wanted, warm=False), None, 0)
         scores = self.source.signed_scores(guess.separator, None)
         judged = self._judge(guess, scores)
@@ -71,10 +75,12 @@ class SoftMargin:
         missed = int(np.count_nonzero(wrong))
         return Survey(lambda: self._select(scored, wanted, warm=True), judged, missed)
 
-    def _by_side(self, guess: Guess, rows: Indices | None) -> _Scored:
+    def _by_side(self, guess: Guess, rows: Indices | None, sampled: bool) -> _Scored:
         scores = self.source.signed_scores(guess.separator, rows)
         costs = self.costs if rows is None else self._costs_of(rows)
-        return _Scored(rows, costs, scores, np.where(scores < 1, costs, 0.0))
+        # A kernel flattens out near the margin, where a sample's model would put thousands inside.
+        edge = 1 - PLATEAU * (sampled and self.unpooled > 0)
+        return _Scored(rows, costs, scores, np.where(scores < edge, costs, 0.0))
 
     def _costs_of(self, rows: Indices) -> Floats:
         """A sample's costs, raised so that each class stands in for all its weight."""
@@ -93,6 +99,10 @@ class SoftMargin:
         if (support := int(np.count_nonzero(alpha))) <= self.unpooled:
             urgency[alpha > 0] = np.inf
             wanted += (support + int(np.count_nonzero((alpha > 0) & (alpha == costs)))) // 2
+        elif self.unpooled:
+            # A kernel model is free wherever it has no rows, so keep some from all over.
+            urgency[:: 1 + len(rows) // _COVERING_ROWS] = np.inf
+            wanted += 2 * _COVERING_ROWS
         chosen = costs > 0
         if wanted < 0.7 * len(rows):
             chosen &= urgency >= np.partition(urgency, -wanted)[-wanted]
@@ -125,7 +135,7 @@ class SoftMargin:
             Guess(separator, support, alpha, guess.free), self.source, self.intercept
         )
         flat = separator.offset * signs
-        if evidence.shortest == 0 and np.abs(scores - flat)[signs != 0].max() <= SCORE_SLACK:
+        if evidence.vanishes and np.abs(scores - flat)[signs != 0].max() <= SCORE_SLACK:
             # w is all rounding, and would put the boundary anywhere.
             scores[signs != 0] = flat[signs != 0]
             if isinstance(separator, Hyperplane):

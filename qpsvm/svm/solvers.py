@@ -19,7 +19,7 @@ from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
-from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK
+from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
 
 
 class Trial(NamedTuple):
@@ -113,9 +113,15 @@ def _by_blocks(
         pivot_slack(settings.tol),
     )
     rough = effort == Effort.ROUGH and not settings.limit_reached(0)
-    result = (
-        rough_answer(dual, working.start) if rough else block_pivot(dual, settings, working.start)
-    )
+    rank = form.rank if isinstance(form, GramForm) else np.inf
+    result = rough_answer(dual, working.start) if rough or rank < len(working.signs) else None
+    if result is None:
+        result = block_pivot(dual, settings, working.start)
+    elif np.count_nonzero((result.multipliers > 0) & (result.multipliers < dual.upper)) > rank:
+        # The optimum is near a vertex, where faces are singular and the interior guess is quicker.
+        result = result._replace(status=Status.inaccurate)
+    elif not rough or result.status != Status.optimal:
+        result = block_pivot(dual, settings, result.multipliers)
     trial = finished(
         form, working, result.status, result.multipliers, None, result.shift * form.lift
     )
@@ -159,7 +165,7 @@ def snap_to_bounds(multipliers: Floats, costs: Floats) -> None:
     """Put each multiplier that is within rounding of a bound on it."""
     total = abs_sum(multipliers)
     for i in range(len(multipliers)):
-        negligible = min(NEGLIGIBLE_MULTIPLIER * total, 1e-6 * costs[i])
+        negligible = min(NEGLIGIBLE_MULTIPLIER * total, SNAPPED_COST * costs[i])
         if multipliers[i] <= negligible:
             multipliers[i] = 0.0
         elif multipliers[i] >= costs[i] - negligible:

@@ -15,9 +15,9 @@ NARROW = 128
 class Effort(IntEnum):
     """From QUICK on, each step trades speed for accuracy, and is taken when the last one fails."""
 
-    ROUGH = 0  # for a sample, whose answer only chooses the next rows
+    ROUGH = 0  # an answer that only chooses the next rows
     QUICK = 1  # inner products, where they are faster
-    CAREFUL = 2  # orthogonal factors of the rows, centred on the support
+    CAREFUL = 2  # rows centred on the support, or the inner products of sparse ones
     AGAIN = 3  # the same, from that better answer
     COLD = 4  # single pivots from zero, on unrotated rows
 

@@ -10,7 +10,7 @@ from qpsvm.errors import NotSeparableError
 from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.svm.certificate import balance_classes, means_coincide, weigh
+from qpsvm.svm.certificate import DualEvidence, balance_classes, means_coincide, weigh
 from qpsvm.svm.hyperplane import dense, weighted_sum
 from qpsvm.svm.kernel_space import KernelSpace
 from qpsvm.svm.linear_space import LinearSpace
@@ -51,7 +51,7 @@ def _verified(space: LinearSpace, rows: Indices, weights: Floats) -> NotSeparabl
         return None
     shares = np.abs(coefficients) / total
     point = origin + weighted_sum(X, at, shares, origin)[0] if space.intercept else None
-    margin_upper = weigh(total, v, reach, v, 0.0)[3] / total
+    margin_upper = DualEvidence(*weigh(total, v, reach, v, 0.0)).longest / total
     return _verdict(space, rows, shares, point, margin_upper)
 
 
@@ -88,7 +88,7 @@ def _kernel_witness(space: KernelSpace, rows: Indices, ray: Floats) -> NotSepara
         largest = np.abs(features).max(axis=0, initial=0.0)
         reach = np.sqrt(gram.diagonal() * gram.diagonal()[chosen].max(initial=0.0)) + largest
         if means_coincide(total, coefficients @ features, reach) and _is_resolved(
-            features[:, chosen]
+            features[:, chosen], space.intercept
         ):
             margin_upper = float(np.sqrt(2 * COINCIDENT * reach[chosen].max()))
             return _verdict(space, rows[chosen], np.abs(coefficients) / total, None, margin_upper)
@@ -105,8 +105,9 @@ def _closest_pair(gram: Floats, signs: Signs) -> Floats:
     return weights
 
 
-def _is_resolved(gram: Floats) -> bool:
-    eigenvalues = np.linalg.eigvalsh(gram)
+def _is_resolved(gram: Floats, intercept: bool) -> bool:
+    """Whether the rows, with the intercept's constant feature, depend in one way at most."""
+    eigenvalues = np.linalg.eigvalsh(gram + intercept * gram.diagonal().mean())
     return int(np.count_nonzero(eigenvalues < RESOLVED_EIGENVALUE * eigenvalues[-1])) <= 1
 
 

@@ -10,6 +10,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
 from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.kernel_space import KernelSpace
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.solvers import ActiveSetSolver, Trial
 from qpsvm.svm.subproblem import Effort, WorkingSet
@@ -43,7 +44,7 @@ class WorkingSetLoop:
         # The working set was drawn from one row in `stride`, and `strides` are still to come.
         self.stride = 1
         self.strides: list[int] = []
-        self.growth = 1.0
+        self.growth, self.full_passes = 1.0, 0
 
     def run(self, warm: Guess | None) -> Status:
         """Leave an answer in `best`, certified only if `optimal`, or raise NotSeparableError."""
@@ -63,11 +64,16 @@ class WorkingSetLoop:
                 self._raise_if_inseparable(trial, working)
                 if self.effort == Effort.COLD:
                     break
-                self.effort = Effort(self.effort + 1)
+                self.effort = self._greater_effort(warm=survey is not None)
             working = self._next(trial, working, survey)
             if self.effort == Effort.ROUGH and self._is_nearly_there(survey, working):
                 self.effort = Effort.QUICK
         return Status.inaccurate
+
+    def _greater_effort(self, warm: bool) -> Effort:
+        # A kernel has only the one form, so trying it again from nothing would repeat itself.
+        futile = not warm and isinstance(self.space, KernelSpace) and not self.solver.external
+        return Effort.COLD if futile else Effort(self.effort + 1)
 
     def _begin(self, warm: Guess | None) -> WorkingSet:
         if warm is not None:
@@ -95,7 +101,8 @@ class WorkingSetLoop:
         while not survey.missed and self.strides[:1] == [stride]:
             self.strides.pop(0)  # A source repeats a stride for as long as it yields new rows.
         if (judged := survey.judged) is not None:
-            self.growth *= 2 if survey.missed > wanted else 1.05
+            self.full_passes += 1
+            self.growth *= 2 if survey.missed > wanted else 1.05 if self.full_passes < 5 else 1.5
             if self.best is None or not self.best.certificate.gap <= judged.certificate.gap:
                 self.best = judged
         self.report(len(guess.support), judged)

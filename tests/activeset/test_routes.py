@@ -66,6 +66,7 @@ def test_one_kernel_and_the_working_set_loop_give_one_model(shape, intercept, C)
     assert np.array_equal(direct.support, looped.support)
     assert np.array_equal(direct.on_margin, looped.on_margin)
     assert np.allclose(direct.slack, looped.slack, rtol=0, atol=1e-9)
+    assert vars(direct).keys() == vars(looped).keys()
     assert direct.objective == pytest.approx(looped.objective, rel=1e-9)
 
 
