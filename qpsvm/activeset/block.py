@@ -80,6 +80,9 @@ def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
 class _Search:
     """Feasible multipliers, and their `shortfalls` = 1 − Q·multipliers − shift·border."""
 
+    multipliers: Floats
+    shortfalls: Floats
+
     def __init__(self, dual: GramDual, start: Floats | None, goal: float) -> None:
         self.dual, self.scale = dual, float(dual.geometry.diagonal.mean())
         self.weight = dual.geometry.first_weight * self.scale
