@@ -99,6 +99,7 @@ def _panel(axes: Axes, run: Results, name: str) -> None:
             axes.plot(result["seconds"], error, **_style(solver))
     axes.axhline(COUNTS, color="grey", linestyle=":")
     axes.set(xscale="log", yscale="log", xlabel="seconds")
+    axes.tick_params(which="minor", labelbottom=False)
     axes.set_ylim(_SMALLEST_ERROR / 10, 10 * _LARGEST_ERROR)
     axes.set_title(workload_label(run.on(name)[OURS]), fontsize=11)
     axes.grid(alpha=0.25)

@@ -17,6 +17,8 @@ from qpsvm.tolerances import NEARLY_DEPENDENT
 
 # The steps that a descent may take for each row, and the entries that it reads between pauses.
 _PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 10, 0.3, 1 << 25
+# Up to here SciPy factors with less overhead than NumPy, and without waking its own threads.
+_ONE_THREAD_ROWS = 96
 
 
 class Gram:
@@ -72,14 +74,24 @@ class FactoredFace:
 
 def rows_of_gram(gram: Floats) -> Floats:
     """Rows with these inner products, as narrow as the matrix's numerical rank."""
-    with suppress(np.linalg.LinAlgError):  # NumPy's is the quicker, where it works.
-        rows: Floats = np.asarray(np.linalg.cholesky(gram), np.float64)
-        if rows.diagonal().min() > NEARLY_DEPENDENT * rows.diagonal().max():
+    with suppress(np.linalg.LinAlgError):  # Without pivoting is the quicker, where it works.
+        rows = _plain_factor(gram)
+        pivots = rows.diagonal().tolist()
+        if min(pivots) > NEARLY_DEPENDENT * max(pivots):
             return rows
     factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True)
     rows = np.zeros((len(order), max(rank, 1)))
     rows[order - 1, :rank] = np.tril(factor[:, :rank])
     return rows
+
+
+def _plain_factor(gram: Floats) -> Floats:
+    if len(gram) > _ONE_THREAD_ROWS:
+        return np.asarray(np.linalg.cholesky(gram), np.float64)
+    upper, failed = lapack.dpotrf(gram.T)
+    if failed:
+        raise np.linalg.LinAlgError
+    return np.asarray(upper.T)
 
 
 @kernel

@@ -15,9 +15,9 @@ from qpsvm.tolerances import EPS
 _GAIN = 0.03
 _MAX_ITERATIONS = 500
 # Up to this many rows, a face is factored.
-_QUICKER_FACTORED = 256
+_QUICKER_FACTORED = 128
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
-_MAX_SWEEPS, _FULL_SWEEP_EVERY = 33, 4
+_MAX_SWEEPS, _FULL_SWEEP_EVERY = 49, 4
 
 
 class SparseRows:

@@ -6,6 +6,7 @@ from qpsvm.arrays import Floats, Indices
 from qpsvm.memory import require_memory
 from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certificate
 from qpsvm.svm.hyperplane import Hyperplane, dense
+from qpsvm.svm.nearest import lowest
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
@@ -13,14 +14,19 @@ from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
 
 # Numbers in a least-squares problem that takes a fraction of a second.
 _MOST_TIGHTENED = 1 << 18
+# The rows to keep, with thrift, for each that a pass found to be missing.
+_SPARE = 2
 
 
 class HardMargin:
-    """Works on the support and the rows nearest the street. Holds nothing of length n."""
+    """Works on the support and the rows nearest the street. Holds nothing of length n.
 
-    def __init__(self, source: Source, intercept: bool, accuracy: float) -> None:
+    `thrifty` says that a working row costs far more than scoring one, so spare rows do not pay.
+    """
+
+    def __init__(self, source: Source, intercept: bool, accuracy: float, thrifty: bool) -> None:
         self.source, self.intercept, self.accuracy = source, intercept, accuracy
-        self.full_passes = 0
+        self.thrifty, self.full_passes = thrifty, 0
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -60,6 +66,8 @@ class HardMargin:
         # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
         self.full_passes += 1
         kept = guess.support if self.full_passes <= 3 else last.rows
+        if self.thrifty:
+            found = lowest(found, len(wrong) + len(guess.support) + _SPARE * missed + 4)
         return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
 
     def _tightened(self, guess: Guess) -> Guess:

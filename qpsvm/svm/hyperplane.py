@@ -116,8 +116,11 @@ def accumulate(
 @kernel
 def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> None:
     """Evaluate a hyperplane on C-ordered rows."""
-    for i in range(len(X)):
-        scores[i] = centred_dot(X[i], centre, w) + offset
+    fill(scores, offset)
+    for start in range(0, len(w), _STRIP):
+        strip = slice(start, start + _STRIP)
+        for i in range(len(X)):
+            scores[i] += centred_dot(X[i][strip], centre[strip], w[strip])
 
 
 @kernel

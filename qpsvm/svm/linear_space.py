@@ -25,8 +25,8 @@ _SPARSE_PRODUCTS = 1 << 21
 _MOSTLY_ZERO = 0.3
 # A soft margin begins on this many numbers. Fewer would misplace too many rows to be worth it.
 _SOFT_SAMPLE = 1 << 20
-# Most of a soft margin's rows rest on a bound, so inner products suit this many for each feature.
-_SOFT_GRAM_ROWS = 4
+# Inner products suit up to this many rows for each feature, since many rest on a bound.
+_HARD_GRAM_ROWS, _SOFT_GRAM_ROWS = 2, 4
 
 
 class LinearSpace(NamedTuple):
@@ -101,7 +101,7 @@ class LinearSpace(NamedTuple):
     def _suits_gram(self, working: WorkingSet, effort: Effort) -> bool:
         width = self.source.shape[1]
         quick = effort <= Effort.QUICK and not self.external and not working.pools
-        rows_per_feature = _SOFT_GRAM_ROWS if self.soft else 1
+        rows_per_feature = _SOFT_GRAM_ROWS if self.soft else _HARD_GRAM_ROWS
         return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
 
     def _centre(self, block: Matrix, working: WorkingSet, effort: Effort) -> Floats:
