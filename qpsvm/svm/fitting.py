@@ -20,7 +20,6 @@ from qpsvm.svm.options import read_warm_start
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.source import ArraySource, Source
-from qpsvm.svm.subproblem import NARROW
 from qpsvm.svm.survey import Judged
 from qpsvm.svm.witness import Space
 from qpsvm.svm.working_set import Margin, Solver, WorkingSetLoop
@@ -49,9 +48,7 @@ class Problem(NamedTuple):
     def margin(self, accuracy: float) -> Margin:
         """What is asked of it."""
         if self.costs is None:
-            count, width = self.source.shape
-            thrifty = self.kernel is None and width > NARROW and count <= 4 * width
-            return HardMargin(self.source, self.intercept, accuracy, thrifty)
+            return HardMargin(self.source, self.intercept, accuracy, self.kernel is None)
         assert isinstance(self.source, ArraySource)
         unpooled = 0 if self.kernel is None else UNPOOLED
         return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)

@@ -8,7 +8,7 @@ from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certi
 from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.nearest import lowest
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import WorkingSet
+from qpsvm.svm.subproblem import NARROW, WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
 from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
 
@@ -19,14 +19,11 @@ _SPARE = 2
 
 
 class HardMargin:
-    """Works on the support and the rows nearest the street. Holds nothing of length n.
+    """Works on the support and the rows nearest the street. Holds nothing of length n."""
 
-    `thrifty` says that a working row costs far more than scoring one, so spare rows do not pay.
-    """
-
-    def __init__(self, source: Source, intercept: bool, accuracy: float, thrifty: bool) -> None:
+    def __init__(self, source: Source, intercept: bool, accuracy: float, linear: bool) -> None:
         self.source, self.intercept, self.accuracy = source, intercept, accuracy
-        self.thrifty, self.full_passes = thrifty, 0
+        self.linear, self.full_passes = linear, 0
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -66,9 +63,14 @@ class HardMargin:
         # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
         self.full_passes += 1
         kept = guess.support if self.full_passes <= 3 else last.rows
-        if self.thrifty:
+        if self._is_thrifty():
             found = lowest(found, len(wrong) + len(guess.support) + _SPARE * missed + 4)
         return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
+
+    def _is_thrifty(self) -> bool:
+        """Whether a working row costs so much more than scoring one that spare rows do not pay."""
+        count, width = self.source.shape
+        return self.linear and width > NARROW and count <= 4 * width
 
     def _tightened(self, guess: Guess) -> Guess:
         """Put the support back on the margin, from its residuals in extended precision."""
