@@ -1,7 +1,10 @@
-"""Settings that must precede the import of NumPy."""
+"""One BLAS thread for each parallel worker, and for the processes that it starts."""
 
 import os
 
+from threadpoolctl import threadpool_limits
+
 # Parallel workers already fill the cores, and BLAS threads would only spin against each other.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1, "blas")  # A plugin may have imported NumPy already.

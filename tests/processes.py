@@ -10,11 +10,11 @@ ROOT = Path(__file__).parents[1]
 ENVIRONMENT = dict(os.environ)
 
 
-def lines_of(script):
+def lines_of(script, **variables):
     """What it prints. It must succeed, and leave standard error empty."""
     command = [sys.executable, "-c", script]
     done = subprocess.run(
-        command, capture_output=True, text=True, cwd=ROOT, env=ENVIRONMENT, timeout=600
+        command, capture_output=True, text=True, cwd=ROOT, env=ENVIRONMENT | variables, timeout=600
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()

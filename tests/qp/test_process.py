@@ -105,8 +105,8 @@ def test_ctrl_c_arrives_under_every_backend_even_after_threads():
     assert lines_of(INTERRUPTS) == ["optimal"] * 15
 
 
-def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out(monkeypatch):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Each thread maps memory of its own.
-    *refusals, status = lines_of(CAPPED)
+def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out():
+    # Each BLAS thread maps memory of its own.
+    *refusals, status = lines_of(CAPPED, OPENBLAS_NUM_THREADS="1")
     assert [" GB" in line and "clarabel" in line for line in refusals] == [True, True]
     assert status == "optimal"

@@ -108,9 +108,9 @@ def test_ctrl_c_arrives_on_every_route_and_works_again():
 
 
 @on_linux
-def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out(monkeypatch):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Each thread maps memory of its own.
-    *refusals, solved = lines_of(CAPPED)
+def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out():
+    # Each BLAS thread maps memory of its own.
+    *refusals, solved = lines_of(CAPPED, OPENBLAS_NUM_THREADS="1")
     remedies = ["active_set", "fewer rows", "call solve", "fewer rows"]
     for refusal, remedy in zip(refusals, remedies, strict=True):
         assert " GB" in refusal
