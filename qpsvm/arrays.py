@@ -11,3 +11,5 @@ Signs: TypeAlias = NDArray[np.int8]
 Array: TypeAlias = NDArray[Any]
 # A dense or SciPy sparse matrix. SciPy ships no types.
 Matrix: TypeAlias = Any
+
+NO_ROWS: Indices = np.zeros(0, np.int64)

@@ -18,3 +18,18 @@ def lines_of(script, **variables):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
+
+
+def answers_in_pools(module, before=""):
+    """A test module's `answer` to its `JOBS`: in a new process, then in its forks and spawns."""
+    return lines_of(f"""
+import multiprocessing, warnings
+from {module} import JOBS, answer
+
+warnings.filterwarnings("ignore", ".*fork")  # Python counts the idle threads of BLAS.
+{before}
+print(*map(answer, JOBS))
+for method in ("fork", "spawn"):
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        print(*pool.map(answer, JOBS))
+""")

@@ -15,6 +15,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import EPS, MIN_PROXIMAL_WEIGHT, ROUNDING
 
+# The heaviest rows that are searched for a conflict.
 _SUSPECTS = 128
 # The proximal weight's fall after a whole step, and when it is all that holds the steps back.
 _SLOW_FALL, _FAST_FALL = 5.0, 100.0
@@ -24,6 +25,7 @@ _GOOD_GAIN = 0.05
 _ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
 # A rough answer that leaves this violation says nothing.
 _USELESS = 0.5
+# The shares of a clipped step to try in turn. The last leaves only the descent.
 _LENGTHS = (1.0, 0.25, 0.05, 0.01, 0.0)
 _SPARE_STEPS = 40
 
@@ -48,9 +50,9 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> Blo
     """Solve from `start`, which need only be near the answer. `inaccurate` means it gave up."""
     search = _Search(dual, start, _FINE_GOAL)
     status, steps = Status.inaccurate, 0
-    allowed = _SPARE_STEPS + 2 * dual.geometry.patience
-    allowed *= not _runs_away(dual, search.multipliers, search.floor)
-    while steps < allowed and not search.hopeless:
+    if _runs_away(dual, search.multipliers, search.floor):
+        return BlockResult(status, search.multipliers, search.shift, steps)
+    while steps < _SPARE_STEPS + 2 * dual.geometry.patience and not search.hopeless:
         if limit := settings.limit_reached(steps):
             status = limit
             break

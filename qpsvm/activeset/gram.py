@@ -17,8 +17,8 @@ from qpsvm.tolerances import NEARLY_DEPENDENT
 
 # The steps that a descent may take for each row, and the entries that it reads between pauses.
 _PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 10, 0.3, 1 << 25
-# Up to here SciPy factors with less overhead than NumPy, and without waking its own threads.
-_ONE_THREAD_ROWS = 96
+# Up to here SciPy's factor is quicker than NumPy's, whose call costs as much as the work.
+_FEW_ROWS = 96
 
 
 class Gram:
@@ -86,7 +86,7 @@ def rows_of_gram(gram: Floats) -> Floats:
 
 
 def _plain_factor(gram: Floats) -> Floats:
-    if len(gram) > _ONE_THREAD_ROWS:
+    if len(gram) > _FEW_ROWS:
         return np.asarray(np.linalg.cholesky(gram), np.float64)
     upper, failed = lapack.dpotrf(gram.T)
     if failed:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.arrays import NO_ROWS, Array, Floats, Indices
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
@@ -97,7 +97,7 @@ class Search(NamedTuple):
     def _sendable(self, found: Nearest, n_on_margin: int) -> Nearest:
         if n_on_margin <= self.most_on_margin:
             return found
-        return found._replace(on_margin=np.zeros(0, np.int64))
+        return found._replace(on_margin=NO_ROWS)
 
 
 def changed_error() -> InputError:
@@ -110,7 +110,7 @@ def census_of_chunk(
 ) -> Census:
     """Measure a chunk, and sample `quotas[chunk]` rows or one in `thinning`, whichever is fewer."""
     X, labels = _read(X, y)
-    rows = np.zeros(0, np.int64)
+    rows = NO_ROWS
     if len(X) == len(labels) > 0:
         size = max(min(quotas[chunk], len(X) / thinning), fewest)
         zeros = np.zeros(X.shape[1])
@@ -122,7 +122,7 @@ def census_of_chunk(
 
 def measure_chunk(chunk: int, X: Any, y: Any) -> Census:
     """The census of a chunk, with no sample."""
-    none = np.zeros(0, np.int64)
+    none = NO_ROWS
     return Census(np.array([[len(X), len(y)]]), none, none, none, none)
 
 

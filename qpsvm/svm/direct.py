@@ -13,7 +13,7 @@ import numpy as np
 from qpsvm.activeset.gram import rows_of_gram
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
 from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
-from qpsvm.arrays import Array, Floats, Indices, Signs
+from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.svm.certificate import (
@@ -42,7 +42,7 @@ _MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
 # Several times what a solve takes, and still within LONGEST_SECONDS.
 _PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
 LONGEST_SECONDS = 1.0
-_NO_ROWS, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
+_NO_VALUES = np.zeros(0)
 _slack = subkernel(pivot_slack)
 
 # The verdict, the lengths of the two lists, the pivots, the offset, ‖w‖, the lowest signed score
@@ -116,7 +116,7 @@ def solve_directly(
     # The classes' own constructors would add a quarter to the time of a tiny solve.
     record, model = tuple.__new__, object.__new__(Model)
     plane: Separator = record(Hyperplane, (values[:width], values[width : 2 * width], offset))
-    on_margin, inside, slack = lists[count : count + n_on_margin], _NO_ROWS, _NO_VALUES
+    on_margin, inside, slack = lists[count : count + n_on_margin], NO_ROWS, _NO_VALUES
     if C is None:
         certificate, objective = record(Certificate, bracket(lowest, norm, *evidence)), norm**2 / 2
     else:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import Floats, Indices
+from qpsvm.arrays import NO_ROWS, Floats, Indices
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.tolerances import RESERVE_DOUBT
 
@@ -13,7 +13,6 @@ RESERVED = 16
 # The cut for a block's lowest scores is estimated from one score in this many.
 _THINNING = 8
 _LARGEST = np.finfo(float).max
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Nearest(NamedTuple):
@@ -32,7 +31,7 @@ def nearest_in_block(scores: Floats, count: int, band: float, ceiling: float = n
     cut = ceiling
     if cut == np.inf and len(scores) > 4 * _THINNING * count:
         cut = _ranked(scores[::_THINNING], 3 * count // (2 * _THINNING) + 4)
-    near = _under(scores, cut, band) if cut < np.inf else _NO_ROWS
+    near = _under(scores, cut, band) if cut < np.inf else NO_ROWS
     if len(near) < count and ceiling == np.inf:
         near = _under(scores, _ranked(scores, count), band)
     low = scores[near]

@@ -150,16 +150,14 @@ def judge_hinge(
     guess: Guess, scores: Floats, on_margin: Indices, costs: Floats, evidence: DualEvidence
 ) -> Judged:
     """Judge a guess by its duality gap, given every row's signed score."""
-    separator, support, alpha, free = guess
+    separator, support, alpha, _ = guess
     slack, noise = np.zeros(len(scores)), min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
     slack[support] = alpha
     factor, loss = _hinge(scores, on_margin, costs, noise, slack)
     separator, inside = separator.scaled(factor), slack.nonzero()[0]
     objective = separator.norm**2 / 2 + loss
-    guess, certificate = (
-        Guess(separator, support, alpha, free),
-        soft_certificate(objective, evidence),
-    )
+    guess = guess._replace(separator=separator)
+    certificate = soft_certificate(objective, evidence)
     return Judged(guess, certificate, objective, on_margin, inside, slack[inside])
 
 

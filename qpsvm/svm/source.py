@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import centred_dot, prefetch, squared_distance
 from qpsvm.compiled.threads import blocks, map_in_threads
@@ -45,7 +45,6 @@ _GROWTH = 14
 # Short rows are asked for this many numbers early, which hides the wait for memory.
 _LOOK_AHEAD = 512
 _GOLDEN = (5**0.5 - 1) / 2
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Rows(NamedTuple):
@@ -197,7 +196,7 @@ class ArraySource:
         self, separator: Separator, rows: Indices | None, count: int, band: float
     ) -> Nearest:
         """Score `rows`, or score all and set a reserve aside if that may pay."""
-        found, ceiling = Nearest(_NO_ROWS, np.zeros(0), _NO_ROWS), np.inf
+        found, ceiling = Nearest(NO_ROWS, np.zeros(0), NO_ROWS), np.inf
         reserving = rows is None and self.shape[0] > 4 * RESERVED * count
         reserves: list[Reserve | None] = []
 
@@ -253,7 +252,7 @@ class ArraySource:
         which = block if rows is None else rows[block]
         if self._is_plain and isinstance(separator, Hyperplane):
             scores = np.empty(block.stop - block.start)
-            picked = _NO_ROWS if rows is None else rows
+            picked = NO_ROWS if rows is None else rows
             radius = _score_in_place(self.X, self.signs, picked, block.start, *separator, scores)
             if not math.isnan(radius):
                 return scores, radius

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import Floats, Indices
+from qpsvm.arrays import NO_ROWS, Floats, Indices
 from qpsvm.svm.certificate import Certificate, DualEvidence, Separator, dual_evidence
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
@@ -31,7 +31,7 @@ class Judged(NamedTuple):
     certificate: Certificate
     objective: float
     on_margin: Indices
-    inside: Indices = np.zeros(0, np.int64)
+    inside: Indices = NO_ROWS
     slack: Floats = np.zeros(0)
 
 

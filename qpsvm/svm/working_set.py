@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
+from qpsvm.arrays import NO_ROWS
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
@@ -149,6 +150,6 @@ class WorkingSetLoop:
         if trial.status == Status.inaccurate:
             # The matrix-free route gave up, so go on from the few rows that it fits worst.
             self.growth, self.strides = 1.0, []
-            hint = Guess(trial.separator, np.zeros(0, np.int64), np.zeros(0), 0)
+            hint = Guess(trial.separator, NO_ROWS, np.zeros(0), 0)
             return self.margin.around(hint, 4 * _FEWEST_ROWS)
         return survey.next_working_set()

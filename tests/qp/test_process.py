@@ -8,23 +8,12 @@ import clarabel
 import pytest
 
 from qpsvm import solve_qp
-from tests.processes import lines_of
+from tests.processes import answers_in_pools, lines_of
 from tests.qp.problems import BACKENDS, random_qp
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and RLIMIT_AS")
 
 JOBS = [*((backend, 10, 3) for backend in BACKENDS), ("auto", 200, None), ("auto", 100, 10)]
-
-POOLS = """
-import multiprocessing, warnings
-from tests.qp.test_process import JOBS, answer
-
-warnings.filterwarnings("ignore", ".*fork")  # Python counts the idle threads of BLAS.
-print(*map(answer, JOBS))
-for method in ("fork", "spawn"):
-    with multiprocessing.get_context(method).Pool(1) as pool:
-        print(*pool.map(answer, JOBS))
-"""
 
 INTERRUPTS = """
 import os, signal, threading
@@ -75,7 +64,7 @@ def answer(job):
 
 
 def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers():
-    assert lines_of(POOLS) == [" ".join(map(answer, JOBS))] * 3
+    assert answers_in_pools("tests.qp.test_process") == [" ".join(map(answer, JOBS))] * 3
 
 
 def test_ctrl_c_stops_clarabel_before_its_last_iteration(monkeypatch):

@@ -7,7 +7,7 @@ from hashlib import sha256
 import pytest
 
 import qpsvm
-from tests.processes import lines_of
+from tests.processes import answers_in_pools, lines_of
 from tests.svm.checks import EXTERNAL, SEPARABLE, problem
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and RLIMIT_AS")
@@ -19,18 +19,11 @@ JOBS = [
     ("overlap", {"C": 1, "kernel": qpsvm.RBF(0.5)}),
 ]
 
-POOLS = """
-import multiprocessing, warnings
+THREADED_SOLVE = """
 import qpsvm
 from benchmarks.workloads import separable
-from tests.svm.test_process import JOBS, answer
 
-warnings.filterwarnings("ignore", ".*fork")  # Python counts the idle threads of BLAS.
-qpsvm.solve(*separable(500_000, 20))  # Large enough to be scored in threads.
-print(*map(answer, JOBS))
-for method in ("fork", "spawn"):
-    with multiprocessing.get_context(method).Pool(2) as pool:
-        print(*pool.map(answer, JOBS))
+qpsvm.solve(*separable(500_000, 20))
 """
 
 # Left alone, the long solves take far longer than the signal does to come.
@@ -99,7 +92,10 @@ def test_eight_threads_give_the_single_threaded_answers():
 
 @on_linux
 def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers():
-    assert lines_of(POOLS) == [" ".join(map(answer, JOBS))] * 3
+    assert (
+        answers_in_pools("tests.svm.test_process", THREADED_SOLVE)
+        == [" ".join(map(answer, JOBS))] * 3
+    )
 
 
 @on_linux
