@@ -31,7 +31,7 @@ def consult(
 ) -> Opinion:
     """Ask about the `balanced` problem without its far bounds, or insist on the one as given."""
     balance = equilibrate(stack)
-    unchanged = Scaling(np.ones(stack.layout.n), np.ones(len(stack.rhs)), 1.0)
+    unchanged = Scaling(np.ones(stack.layout.n), np.ones(stack.count), 1.0)
     posed = _Posed(stack, balance if balanced else unchanged, FAR_BOUND if balanced else np.inf)
     tol, atol = CHECKER_AIM * settings.tol, CHECKER_AIM * settings.atol
     if balanced:  # There the sizes are about 1, and atol is in the wrong units.
@@ -67,7 +67,7 @@ class _Posed:
         if not isinstance(raw, RawSolution):
             raise InputError(f"a backend must return a RawSolution, not {type(raw).__name__}")
         n, p, _, G = self.stack.layout
-        lengths = {"x": n, "y": p, "z": len(self.stack.rhs) - G, "z_box": n}
+        lengths = {"x": n, "y": p, "z": self.stack.count - G, "z_box": n}
         x, *duals = (_returned(name, getattr(raw, name), size) for name, size in lengths.items())
         units, rows, objective = self.scaling
         multipliers = np.zeros(len(rows))

@@ -22,6 +22,6 @@ def as_start(stack: Stack, warm_start: Any) -> Start | None:
         return None
     fitting = (
         part if part is not None and len(part) == length and np.isfinite(part).all() else None
-        for part, length in zip(duals, (p, len(stack.rhs) - G, n), strict=True)
+        for part, length in zip(duals, (p, stack.count - G, n), strict=True)
     )
     return start_near(stack, as_vector("warm_start", x, n).copy(), stack.join(*fitting))

@@ -56,7 +56,7 @@ class Workspace:
     _route: Route
     _is_own: bool
     _stack: Stack
-    _vectors: dict[str, Floats]
+    _vectors: dict[str, Floats] | None = None
     _solver: Solver | None = None
 
     def __init__(
@@ -97,10 +97,10 @@ class Workspace:
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
         with self._lock:
-            vectors = self._vectors
+            vectors = self._vectors or self._view_vectors()
             # Validation takes longer than a small solve, so plain vectors pass it by.
             for name, value in arrays.items():
-                plain = type(value) is _ARRAY and value.dtype is _FLOAT and name in _UNPAIRED
+                plain = type(value) is _ARRAY and value.dtype == _FLOAT and name in _UNPAIRED
                 fits = plain and value.shape == vectors[name].shape
                 if not fits or first_refused(value, _UNPAIRED[name]) >= 0:
                     self._validate_and_update(arrays)
@@ -112,27 +112,23 @@ class Workspace:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
         with self._lock:
             stack = self._stack
-            G = as_matrix("G", G, stack.layout.n)
-            h = as_vector("h", h, G.shape[0])
-            if self._is_own:
-                if (count := len(stack.rhs) + len(h)) > stack.capacity:
-                    require_room(stack.layout.n, 2 * count)
-                stack.append(G, h)
-                self._vectors = stack.vectors()
-            else:  # New rows may make another route the better one.
-                self._load(_with_rows(self.qp, G, h), new_P=False)
+            # Validation takes longer than a small solve, so a plain row passes it by.
+            plain = type(G) is _ARRAY and G.dtype == _FLOAT and isinstance(h, float)
+            if not (plain and self._is_own and G.shape == stack.q.shape and stack.try_append(G, h)):
+                self._validate_and_add(G, h)
+            self._vectors = None
             if self._start is not None:
-                self._start = self._start.padded(len(self._stack.rhs))
+                self._start = self._start.padded(self._stack.count)
 
     def remove_rows(self, indices: Any) -> None:
         """Delete rows of G and h, and renumber the rest as `numpy.delete` does."""
         with self._lock:
-            kept = np.ones(len(self._stack.rhs), bool)
-            kept[self._stack.layout.G :] = _remaining(indices, len(self._vectors["h"]))
+            kept = np.ones(self._stack.count, bool)
+            kept[self._stack.layout.G :] = _remaining(indices, len(kept) - self._stack.layout.G)
             stack = self._stack.select(kept)
             solver, start = self._solver, self._start
             self._solver = self._start = None  # In case Ctrl-C arrives half way.
-            self._stack, self._vectors = stack, stack.vectors()
+            self._stack, self._vectors = stack, None
             if solver is not None:
                 solver.keep_rows(stack, kept)
             self._solver, self._start = solver, start and start.select(kept)
@@ -182,10 +178,25 @@ class Workspace:
         elif new_P:
             check_semidefinite(qp.P)
         self._solver, self._is_own = solver, route.is_own
-        self._route, self._stack, self._vectors = route, stack, stack.vectors()
+        self._route, self._stack, self._vectors = route, stack, None
+
+    def _view_vectors(self) -> dict[str, Floats]:
+        self._vectors = self._stack.vectors()
+        return self._vectors
+
+    def _validate_and_add(self, G: Matrix, h: Any) -> None:
+        stack = self._stack
+        G = as_matrix("G", G, stack.layout.n)
+        h = as_vector("h", h, G.shape[0])
+        if self._is_own:
+            if (count := stack.count + len(h)) > stack.capacity:
+                require_room(stack.layout.n, 2 * count)
+            stack.append(G, h)
+        else:  # New rows may make another route the better one.
+            self._load(_with_rows(self.qp, G, h), new_P=False)
 
     def _validate_and_update(self, arrays: dict[str, Any]) -> None:
-        vectors, before = self._vectors, self._stack
+        vectors, before = self._view_vectors(), self._stack
         if any(name not in vectors or value is None for name, value in arrays.items()):
             self._load(trusted_qp(**validated(arrays, vars(self.qp))), new_P="P" in arrays)
             if self._start is not None and before.shape != self._stack.shape:

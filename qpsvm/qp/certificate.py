@@ -54,7 +54,7 @@ quietly = np.errstate(all="ignore")
 def certify(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) -> Floats:
     """The point that holds x, the multipliers and their certificate."""
     point = np.concatenate([np.zeros(X), x, multipliers])
-    problem = stack.q, stack.rhs, stack.norms, stack.layout.ub, stack.P.diagonal().max()
+    problem = stack.q, stack.rhs, stack.norms, stack.layout.ub, stack.stiffness
     _judge(*problem, point, *products(stack, x, multipliers), settings.tol, settings.atol)
     return point
 

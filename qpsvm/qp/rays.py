@@ -72,7 +72,7 @@ def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof 
     def equations(ray: Floats, noise: float) -> Matrix:
         tight = bounded & (balanced.matrix @ ray > -noise)
         tight[: stack.layout.ub] = True
-        P = balanced.P / (balanced.P.diagonal().max() or 1.0)
+        P = balanced.P / (balanced.stiffness or 1.0)
         return sparse.vstack([sparse.csr_array(P), sparse.csr_array(balanced.matrix[tight])])
 
     for guess in _cleaned(direction / scaling.units, equations):

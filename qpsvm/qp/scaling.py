@@ -35,7 +35,7 @@ def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -
     stand-ins for infinity are often the majority. An iterate `x` raises that guess.
     """
     _, ub, lb, G = stack.layout
-    general = np.ones(len(stack.rhs), bool)
+    general = np.ones(stack.count, bool)
     general[ub:G] = False
     curvatures, magnitudes = stack.P.diagonal(), abs(stack.matrix)
     units = _balance(magnitudes[general], np.sqrt(curvatures), abs(stack.q))

@@ -1,6 +1,6 @@
 """A QP with all its constraints as the rows of one matrix, which is how the package works on it."""
 
-from dataclasses import dataclass, field
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_sum, assign
+from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.problem import QP, trusted_qp
 
 
@@ -28,31 +28,34 @@ class Layout(NamedTuple):
         return multipliers[: self.ub], multipliers[self.G :], z_box
 
 
-@dataclass(eq=False)
 class Stack:
     """Minimise ½xᵀPx + qᵀx subject to matrix·x ≤ rhs, with equality in the first `layout.ub` rows.
 
     The rows are A, then I if there is a ub, −I if there is an lb, and G. Matrices are all dense or
-    all CSR. `norms` holds each row's sum of magnitudes.
+    all CSR.
+
+    Attributes
+    ----------
+    count : int
+        The number of rows.
+    storage : tuple
+        `matrix`, `rhs` and `norms`, each followed by room for more rows.
+    stiffness : float
+        P's largest entry.
     """
 
-    P: Matrix
-    q: Floats
-    matrix: Matrix
-    rhs: Floats
-    layout: Layout
-    norms: Floats = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.norms = abs(self.matrix) @ np.ones(self.layout.n)
-        self._buffers: tuple[Array, ...] = self.matrix, self.rhs, self.norms
+    def __init__(self, P: Matrix, q: Floats, matrix: Matrix, rhs: Floats, layout: Layout) -> None:
+        self.P, self.q, self.layout, self.count = P, q, layout, len(rhs)
+        self.storage: tuple[Matrix, Floats, Floats] = matrix, rhs, _row_norms(matrix)
+        diagonal = P.diagonal()
+        self.stiffness = float(diagonal[diagonal.argmax()])
 
     @classmethod
     def of(cls, qp: QP, dense: bool) -> "Stack":
         """Stack a copy of `qp`."""
         n, convert = len(qp.q), _as_dense if dense else sparse.csr_array
-        nothing: tuple[Matrix, Floats] = np.zeros((0, n)), np.zeros(0)
         identity = np.eye if dense else sparse.eye_array
+        nothing: tuple[Matrix, Floats] = np.zeros((0, n)), np.zeros(0)
         blocks = [
             nothing if qp.b is None else (qp.A, qp.b),
             nothing if qp.ub is None else (identity(n), qp.ub),
@@ -66,20 +69,34 @@ class Stack:
         return cls(convert(qp.P).copy(), qp.q.copy(), matrix, np.concatenate(sides), layout)
 
     @property
+    def matrix(self) -> Matrix:
+        stored = self.storage[0]  # Slicing a sparse one would copy it.
+        return stored[: self.count] if self.count < self.capacity else stored
+
+    @property
+    def rhs(self) -> Floats:
+        return self.storage[1][: self.count]
+
+    @property
+    def norms(self) -> Floats:
+        """Each row's sum of magnitudes."""
+        return self.storage[2][: self.count]
+
+    @property
     def shape(self) -> tuple[Layout, int]:
         """The layout and the number of rows."""
-        return self.layout, len(self.rhs)
+        return self.layout, self.count
 
     @property
     def capacity(self) -> int:
         """How many rows fit before `append` must allocate."""
-        return len(self._buffers[1])
+        return len(self.storage[1])
 
     def problem(self) -> QP:
         """The same problem as a QP, which shares no array with the stack."""
         _, ub, lb, G = self.layout
         convert = _as_csc if sparse.issparse(self.matrix) else np.array
-        has_rows = len(self.rhs) > G
+        has_rows = self.count > G
         return trusted_qp(
             P=convert(self.P),
             q=self.q.copy(),
@@ -104,7 +121,7 @@ class Stack:
     def join(self, y: Any, z: Any, z_box: Any) -> Floats:
         """One multiplier for each row. Missing parts and forbidden signs become zero."""
         _, ub, lb, G = self.layout
-        multipliers = np.zeros(len(self.rhs))
+        multipliers = np.zeros(self.count)
         if y is not None:
             multipliers[:ub] = y
         if z is not None:
@@ -127,12 +144,24 @@ class Stack:
 
     def append(self, G: Matrix, h: Floats) -> None:
         """Add inequalities to a dense stack. Storage doubles when full, so a row costs O(n)."""
-        first, count = len(self.rhs), len(self.rhs) + len(h)
+        first, count = self.count, self.count + len(h)
         if count > self.capacity:
-            self._buffers = tuple(resized(old, 2 * count) for old in self._buffers)
-        matrix, rhs, norms = self._buffers
-        _copy_rows(_as_dense(G), h, matrix, rhs, norms, first)
-        self.matrix, self.rhs, self.norms = matrix[:count], rhs[:count], norms[:count]
+            matrix, rhs, norms = (resized(old, 2 * count) for old in self.storage)
+            self.storage = matrix, rhs, norms
+        matrix, rhs, norms = self.storage
+        matrix[first:count], rhs[first:count] = _as_dense(G), h
+        _measure_rows(matrix, norms, first, count)
+        self.count = count
+
+    def try_append(self, row: Floats, limit: float) -> bool:
+        """`append` one unvalidated row of the right length, if it is finite and there is room."""
+        (matrix, rhs, norms), i = self.storage, self.count
+        if i == len(rhs) or not limit > -math.inf:
+            return False
+        matrix[i], rhs[i] = row, limit
+        finite = _measure_rows(matrix, norms, i, i + 1)
+        self.count += finite
+        return finite
 
     def select(self, kept: Array) -> "Stack":
         """A stack of the rows where the mask `kept` is true. Only rows of G may be left out."""
@@ -151,14 +180,22 @@ def resized(array: Array, length: int) -> Array:
     return copy
 
 
+def _row_norms(matrix: Matrix) -> Floats:
+    if not isinstance(matrix, np.ndarray):
+        return np.asarray(abs(matrix).sum(axis=1))
+    norms = np.empty(len(matrix))
+    _measure_rows(matrix, norms, 0, len(norms))
+    return norms
+
+
 @kernel
-def _copy_rows(
-    G: Floats, h: Floats, matrix: Floats, rhs: Floats, norms: Floats, first: int
-) -> None:
-    """NumPy's calls for one row would take a fifth of a cutting-plane step."""
-    for i in range(len(h)):
-        assign(matrix[first + i], 1.0, G[i])
-        rhs[first + i], norms[first + i] = h[i], abs_sum(G[i])
+def _measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> bool:
+    """Fill in some rows' norms, and say whether they are all finite."""
+    finite = True
+    for i in range(first, last):
+        norms[i] = abs_sum(matrix[i])
+        finite &= norms[i] < math.inf
+    return finite
 
 
 def _as_dense(matrix: Matrix) -> Array:

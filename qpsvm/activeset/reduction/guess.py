@@ -20,7 +20,7 @@ _LARGEST_TARGET = 1e5
 
 def may_pay(stack: Stack, exact: bool, settings: Settings) -> bool:
     """Whether to try a guess, in an `exact` metric or a proximal one."""
-    n, count = stack.layout.n, len(stack.rhs)
+    n, count = stack.layout.n, stack.count
     if exact:
         is_large = n >= WORTHWHILE
     else:

@@ -1,9 +1,14 @@
 """Giving the pivot loop only the rows near the iterate, which are all that a warm step moves.
 
-`chosen` lists them in order. An empty list stands for all the rows.
+It gets copies of them, which stay in cache, and most of which serve the next step too.
 """
 
-from qpsvm.activeset.state import RESTING, SIZE, State
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.activeset.state import ACTIVE, RESTING, SIZE, WAITING, State
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.simd import assign
@@ -13,55 +18,78 @@ from qpsvm.qp.certificate import VALUES, Evidence, X
 _MANY_ROWS = 96
 
 
-def narrow_capacity(count: int, n: int) -> int:
-    """The most rows that a narrow round may have."""
-    return min(count // 2, _MANY_ROWS + 3 * n) if count >= _MANY_ROWS else 0
+class Nearby(NamedTuple):
+    """Copy k is of row `origins[k]`, and row i has copy `slots[i]`, or -1 if it has none."""
+
+    copies: Floats
+    origins: Indices
+    slots: Indices
+    last: Indices  # Its one entry is the last copy in use, or -1.
+
+
+def most_copies(capacity: int, n: int) -> int:
+    """The most rows that a narrow round may have, in a stack of up to `capacity`."""
+    return min(capacity // 2, _MANY_ROWS + 3 * n) if capacity >= _MANY_ROWS else 0
+
+
+def blank_directory(capacity: int, n: int) -> Indices:
+    """The buffer behind the integers of a `Nearby` that has no copies yet."""
+    directory = np.empty(1 + most_copies(capacity, n) + capacity, np.int64)
+    directory.fill(-1)
+    return directory
 
 
 @subkernel
-def choose(case: Evidence, scales: Floats, drift: float, state: State, chosen: Indices) -> int:
-    """List the rows in use or within a likely step, and count them. Gives 0 if they do not fit.
+def view_nearby(copies: Floats, directory: Indices) -> Nearby:
+    """Name the parts of the buffers."""
+    split = 1 + len(copies)
+    return Nearby(copies, directory[1:split], directory[split:], directory[:1])
+
+
+@subkernel
+def measure_gaps(gaps: Floats, case: Evidence, scales: Floats, drift: float, state: State) -> int:
+    """Find how far each row is beyond a likely step, and count those that are not, or are in use.
 
     The step is taken to be the worst violation, plus the `drift` that the dual residual asks for.
     """
-    if len(chosen) == 0:
-        return 0
-    values, multipliers = case.by_row[VALUES], case.point[X + len(case.q) :]
+    values, multipliers, rhs = case.by_row[VALUES], case.point[X + len(case.q) :], case.rhs
     worst, count = 0.0, 0
-    for i in range(len(case.rhs)):
-        worst = max(worst, scales[i] * (values[i] - case.rhs[i]))
-    for i in range(len(case.rhs)):
-        used = (i < case.n_equalities) | (state.places[i] != RESTING) | (multipliers[i] != 0)
-        chosen[count] = i
-        count += used | (scales[i] * (case.rhs[i] - values[i]) < worst + drift)
-        if count == len(chosen):
-            return 0
-    return max(count, 1)
+    for i in range(len(rhs)):
+        violation = scales[i] * (values[i] - rhs[i])
+        worst = violation if violation > worst else worst
+    for i in range(len(rhs)):
+        used = (i <= case.n_equalities) | (state.places[i] != RESTING) | (multipliers[i] != 0)
+        gap = scales[i] * (rhs[i] - values[i]) - (worst + drift)
+        gaps[i] = -math.inf if used else gap
+        count += used | (gap < 0)
+        count += len(rhs) * (state.places[i] == WAITING)  # Only a full round seats those.
+    return count
 
 
 @subkernel
-def gather(copies: Floats, rows: Floats, chosen: Indices) -> None:
-    """Copy the chosen rows."""
-    for k in range(len(chosen)):
-        assign(copies[k], 1.0, rows[chosen[k]])
+def gather(nearby: Nearby, rows: Floats, gaps: Floats) -> None:
+    """Have copies of just the rows with a negative gap."""
+    copies, origins, slots, last = nearby.copies, nearby.origins, nearby.slots, nearby.last[0]
+    for k in range(last, -1, -1):
+        if not gaps[origins[k]] < 0:
+            slots[origins[last]], slots[origins[k]] = k, -1
+            origins[k] = origins[last]
+            assign(copies[k], 1.0, copies[last])
+            last -= 1
+    for i in range(len(rows)):
+        if (gaps[i] < 0) & (slots[i] < 0):
+            last += 1
+            origins[last], slots[i] = i, last
+            assign(copies[last], 1.0, rows[i])
+    nearby.last[0] = last
 
 
 @subkernel
-def renumber_as_chosen(state: State, chosen: Indices) -> None:
-    """Name each row of the state by its position in `chosen`."""
-    positions = state.prices.shortlist  # The loop fills it afresh.
-    for k in range(len(chosen)):
-        place, state.places[chosen[k]] = state.places[chosen[k]], RESTING
-        state.places[k], positions[chosen[k]] = place, k
-    for i in range(state.counters[SIZE] if len(chosen) else 0):
-        state.active[i] = positions[state.active[i]]
-
-
-@subkernel
-def renumber_as_stacked(state: State, chosen: Indices) -> None:
-    """Undo `renumber_as_chosen`."""
-    for k in range(len(chosen) - 1, -1, -1):
-        place, state.places[k] = state.places[k], RESTING
-        state.places[chosen[k]] = place
-    for i in range(state.counters[SIZE] if len(chosen) else 0):
-        state.active[i] = chosen[state.active[i]]
+def renumber(state: State, numbers: Indices) -> None:
+    """Give each active row i the number `numbers[i]`. The other rows must be resting."""
+    active = state.active[: state.counters[SIZE]]
+    for row in active:
+        state.places[row] = RESTING
+    for position in range(len(active)):
+        active[position] = numbers[active[position]]
+        state.places[active[position]] = ACTIVE

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
-from qpsvm.activeset.reduction.narrow import choose, gather, renumber_as_chosen, renumber_as_stacked
+from qpsvm.activeset.reduction.narrow import Nearby, gather, measure_gaps, renumber, view_nearby
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
@@ -34,7 +34,7 @@ from qpsvm.qp.certificate import (
     blank_row_size,
     judge,
 )
-from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, RUNAWAY, VANISHED
+from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, RUNAWAY, STATIONARY, VANISHED
 
 # The lines that follow the checker's in the table by row. SCALE brought the row to unit length.
 SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
@@ -52,6 +52,7 @@ CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
 class _Round(NamedTuple):
     P: Floats
     matrix: Floats
+    rows: Floats
     whitener: Floats
     diagonal: bool
     first_lb: int
@@ -75,12 +76,14 @@ def advance(
     whitener: Floats,
     diagonal: bool,
     rows: Floats,
-    chosen: Indices,
+    directory: Indices,
     by_row: Floats,
     by_variable: Floats,
     point: Floats,
     floats: Floats,
     integers: Indices,
+    whitened: int,
+    m: int,
     tol: float,
     atol: float,
     slack: float,
@@ -89,45 +92,64 @@ def advance(
 ) -> tuple[int, int]:
     """Pivot and, unless that pauses, move and judge `point`. Returns the outcome and the pivots.
 
-    `diagonal` is true of both P and `whitener`, or neither. `rows` ends with room for copies of
-    as many rows as `chosen` can list.
+    The first `m` rows are in use, and those from `whitened` on are new. `rows` ends with room for
+    the copies that `directory` lists. `diagonal` is true of both P and `whitener`, or neither.
     """
-    n, m, state = len(q), len(rhs), unpack(floats, integers)
-    case = Evidence(q, rhs, norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
-    x, multipliers = point[X : X + n], point[X + n :]
-    this = _Round(P, matrix, whitener, diagonal, first_lb, first_G, case, x, multipliers)
+    n, state = len(q), unpack(floats, integers)
+    case = Evidence(q, rhs[:m], norms, first_ub, stiffness, point, by_row, by_variable, tol, atol)
+    x, multipliers = point[X : X + n], point[X + n : X + n + m]
+    nearby = view_nearby(rows[by_row.shape[1] :], directory)
+    this = _Round(
+        P, matrix[:m], rows[:m], whitener, diagonal, first_lb, first_G, case, x, multipliers
+    )
+    for i in range(whitened, m):
+        _square_times(rows[i], whitener, matrix[i], diagonal)
+        _enrol(rows[i], matrix[i], x, by_row, i)
     before, listed = integers[PIVOTS], 0
     if phase < RESUME:
-        if _retire(rhs, multipliers, state) or phase == MEASURE_AND_BEGIN:
-            _multiply(this)
-        drift = _whiten_residual(this)
-        listed = choose(case, by_row[SCALE], drift, state, chosen) if phase == BEGIN_NARROW else 0
-    gather(rows[m:], rows, chosen[:listed])
-    rows = rows[m : m + listed] if listed else rows[:m]
-    outcome = _pivot_and_move(this, rows, chosen[:listed], state, slack, phase, budget)
+        listed = _begin(this, nearby, state, phase)
+    outcome = _pivot_and_move(this, nearby, listed, state, slack, phase, budget)
     return TOO_NARROW if listed and outcome != CONVERGED else outcome, integers[PIVOTS] - before
 
 
 @subkernel
+def _begin(this: _Round, nearby: Nearby, state: State, phase: int) -> int:
+    """Set a round up. Returns how many rows a narrow one has, or 0 for a full one."""
+    case, gaps, offset = this.case, this.case.by_row[TARGETS], this.case.by_variable[OFFSET]
+    if _retire(case.rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
+        _multiply(this)
+    may_narrow, listed = phase == BEGIN_NARROW and len(nearby.copies) > 0, 0
+    _whiten_residual(this, STATIONARY if may_narrow else 0.0)
+    if may_narrow:
+        count = measure_gaps(gaps, case, case.by_row[SCALE], math.sqrt(dot(offset, offset)), state)
+        if count <= min(len(nearby.copies), len(this.rows)):
+            gather(nearby, this.rows, gaps)
+            listed = count
+    _aim(this, nearby.copies[:listed] if listed else this.rows, nearby.origins[:listed], state)
+    return listed
+
+
+@subkernel
 def _pivot_and_move(
-    this: _Round, rows: Floats, chosen: Indices, state: State, slack: float, phase: int, budget: int
+    this: _Round, nearby: Nearby, listed: int, state: State, slack: float, phase: int, budget: int
 ) -> int:
     """A narrow round moves only if it went well."""
+    rows = nearby.copies[:listed] if listed else this.rows
     table, point, count = this.case.by_row, this.case.point, len(rows)
-    if phase < RESUME:
-        _aim(this, rows, chosen, state)
     slack += _rounding_slack(this.case, state)
     targets, lower, upper = table[TARGETS][:count], table[LOWER][:count], table[UPPER][:count]
     dual = Dual(rows, targets, lower, upper, False, slack)
-    renumber_as_chosen(state, chosen)
+    if listed:
+        renumber(state, nearby.slots)
     outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
-    renumber_as_stacked(state, chosen)
+    if listed:
+        renumber(state, nearby.origins)
     if outcome == OPTIMAL and _ran_away(dual, state):
         outcome = RAN_AWAY
-    if (len(chosen) and outcome != OPTIMAL) or (outcome == PAUSED and phase != CUT_SHORT):
+    if (listed and outcome != OPTIMAL) or (outcome == PAUSED and phase != CUT_SHORT):
         return outcome
     _move(this, state)
-    _move_multipliers(this, dual, chosen, state)
+    _move_multipliers(this, dual, nearby.origins[:listed], state)
     _multiply(this)
     judge(this.case)
     refined = point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED
@@ -135,13 +157,17 @@ def _pivot_and_move(
 
 
 @subkernel
-def _whiten_residual(this: _Round) -> float:
-    """Put Wr in the table, and return its length."""
-    table = this.case.by_variable
-    for j in range(len(this.x)):
-        table[STEP, j] = table[CURVATURE, j] + this.case.q[j] + table[REACTION, j]
-    _square_times(table[OFFSET], this.whitener, table[STEP], this.diagonal)
-    return math.sqrt(dot(table[OFFSET], table[OFFSET]))
+def _whiten_residual(this: _Round, negligible: float) -> None:
+    """Put Wr in the table, or zeros if every entry of r is `negligible` beside its terms."""
+    table, q, matters = this.case.by_variable, this.case.q, False
+    for j in range(len(q)):
+        table[STEP, j] = residual = table[CURVATURE, j] + q[j] + table[REACTION, j]
+        terms = table[CURVATURE_TERMS, j] + abs(q[j]) + table[REACTION_TERMS, j]
+        matters |= not abs(residual) <= negligible * terms
+    if matters:
+        _square_times(table[OFFSET], this.whitener, table[STEP], this.diagonal)
+    else:
+        fill(table[OFFSET], 0.0)
 
 
 @subkernel
@@ -157,7 +183,10 @@ def _square_times(out: Floats, matrix: Floats, vector: Floats, diagonal: bool) -
 def _aim(this: _Round, rows: Floats, chosen: Indices, state: State) -> None:
     """Set the dual up for a step from the current iterate."""
     case, table, blank = this.case, this.case.by_row, blank_row_size(this.case.rhs)
-    times(table[TARGETS][: len(rows)], rows, case.by_variable[OFFSET])
+    if abs_sum(case.by_variable[OFFSET]) == 0:
+        fill(table[TARGETS][: len(rows)], 0.0)
+    else:
+        times(table[TARGETS][: len(rows)], rows, case.by_variable[OFFSET])
     for k in range(len(rows)):
         i = chosen[k] if len(chosen) else k
         scale, equality = table[SCALE, i], i < case.n_equalities
@@ -188,6 +217,8 @@ def _rounding_slack(case: Evidence, state: State) -> float:
 @subkernel
 def _retire(rhs: Floats, multipliers: Floats, state: State) -> bool:
     """Let go of the rows whose bound has become infinite. True if that changed a multiplier."""
+    if abs_sum(rhs) < math.inf:
+        return False
     for position in range(state.counters[SIZE] - 1, -1, -1):
         if rhs[state.active[position]] == math.inf:
             release(state, position)
@@ -273,24 +304,17 @@ def _multiply(this: _Round) -> None:
             add_abs(table[REACTION_TERMS], this.multipliers[i], this.matrix[i])
 
 
+@subkernel
+def _enrol(row: Floats, original: Floats, x: Floats, by_row: Floats, i: int) -> None:
+    """Bring whitened row i to unit length, and measure it at the iterate."""
+    squared = dot(row, row)
+    by_row[SCALE, i] = 1 / math.sqrt(squared) if squared > 0 else 1.0
+    assign(row, by_row[SCALE, i], row)
+    by_row[VALUES, i], by_row[VALUE_TERMS, i] = dot(x, original), abs_dot(x, original)
+
+
 @kernel
-def enrol(
-    matrix: Floats,
-    whitener: Floats,
-    diagonal: bool,
-    rows: Floats,
-    by_row: Floats,
-    point: Floats,
-    first: int,
-    last: int,
-    whiten: bool,
-) -> None:
-    """Bring some whitened rows to unit length, and measure them at the iterate."""
-    x = point[X : X + len(whitener)]
+def enrol(rows: Floats, matrix: Floats, x: Floats, by_row: Floats, first: int, last: int) -> None:
+    """`_enrol` some rows that were whitened outside a round."""
     for i in range(first, last):
-        if whiten:
-            _square_times(rows[i], whitener, matrix[i], diagonal)
-        squared = dot(rows[i], rows[i])
-        by_row[SCALE, i] = 1 / math.sqrt(squared) if squared > 0 else 1.0
-        assign(rows[i], by_row[SCALE, i], rows[i])
-        by_row[VALUES, i], by_row[VALUE_TERMS, i] = dot(x, matrix[i]), abs_dot(x, matrix[i])
+        _enrol(rows[i], matrix[i], x, by_row, i)

@@ -5,7 +5,15 @@ from time import perf_counter
 from qpsvm.activeset.loop import PAUSED
 from qpsvm.activeset.reduction.guess import guess_multipliers, may_pay
 from qpsvm.activeset.reduction.metric import Metric
-from qpsvm.activeset.reduction.round import BEGIN, CONVERGED, CUT_SHORT, RESUME, TOO_NARROW, advance
+from qpsvm.activeset.reduction.round import (
+    BEGIN,
+    BEGIN_NARROW,
+    CONVERGED,
+    CUT_SHORT,
+    RESUME,
+    TOO_NARROW,
+    advance,
+)
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
 from qpsvm.activeset.state import start_from
@@ -13,6 +21,9 @@ from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import certify, quietly
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
+
+# A narrow round that missed a row leaves little to do, so a second one is cheap.
+_NARROW_TRIES = 2
 
 
 class Runner:
@@ -51,19 +62,26 @@ class Runner:
     def round(self, settings: Settings, slack: float) -> int:
         """Run one round in slices. PAUSED means that a limit cut it short."""
         form, (tol, atol, max_iter, deadline, _) = self.form, settings
-        unready = self.is_cold or form.invited or form.whitened < len(self.stack.rhs)
+        count = self.stack.count
+        if form.storage is not self.stack.storage:
+            form.follow_stack()
+        unready = self.is_cold or form.invited or count - form.whitened > form.quick_rows
         if unready and (early := self._prepare(settings)) is not None:
             return early
         # Far more than any round takes; the loop's own guard against cycles acts long before.
-        stop = self.pivots + 1000 + 100 * form.count if max_iter is None else max_iter
-        phase, form.phase = form.phase, BEGIN
+        stop = self.pivots + 1000 + 100 * count if max_iter is None else max_iter
+        phase, form.phase, misses = form.phase, BEGIN, 0
         while True:
             left = stop - self.pivots
             budget = left if left < form.budget else form.budget
-            outcome, pivots = advance(*form.arguments, tol, atol, slack, phase, budget)
+            outcome, pivots = advance(
+                *form.arguments, form.whitened, count, tol, atol, slack, phase, budget
+            )
+            form.whitened = count
             self.pivots += pivots
             if outcome == TOO_NARROW:
-                phase = BEGIN
+                misses += 1
+                phase = BEGIN_NARROW if misses < _NARROW_TRIES else BEGIN
             elif outcome != PAUSED or phase == CUT_SHORT:
                 return outcome
             else:
@@ -72,10 +90,12 @@ class Runner:
     def _prepare(self, settings: Settings) -> int | None:
         """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
         form, was_cold, self.is_cold = self.form, self.is_cold, False
-        if not form.whiten(settings.deadline):
+        guessing = was_cold and may_pay(self.stack, self.metric.exact, settings)
+        in_bulk = guessing or form.invited or form.count - form.whitened > form.quick_rows
+        if (in_bulk or not settings.seconds_left) and not form.whiten(settings.deadline):
             form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
             return PAUSED
-        if was_cold and may_pay(self.stack, self.metric.exact, settings) and self._guess(settings):
+        if guessing and self._guess(settings):
             return CONVERGED
         if form.invited and settings.seconds_left > 0:  # Taking a seat is not an iteration.
             self.pivots -= form.seat_invited()
@@ -84,15 +104,16 @@ class Runner:
     @quietly
     def _guess(self, settings: Settings) -> bool:
         """Take a round with a guess in place of the loop. True if that was the optimum."""
-        form, accuracy = self.form, (settings.tol, settings.atol, 0.0)
-        outcome, _ = advance(*form.arguments, *accuracy, BEGIN, 0)
+        form = self.form
+        arguments = *form.arguments, form.count, form.count, settings.tol, settings.atol, 0.0
+        outcome, _ = advance(*arguments, BEGIN, 0)
         if outcome == PAUSED:
             guess, steps = guess_multipliers(form.dual, self.metric.exact, settings)
             self.pivots += steps
             if guess is not None:
                 start_from(form.dual, form.state, guess)
                 form.invited = True
-                outcome, _ = advance(*form.arguments, *accuracy, CUT_SHORT, 0)
+                outcome, _ = advance(*arguments, CUT_SHORT, 0)
         return outcome == CONVERGED
 
     def reset(self, whitener: Floats) -> None:

@@ -8,7 +8,7 @@ from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
 from qpsvm.activeset.panels import UNINTERRUPTED, times_triangle
 from qpsvm.activeset.reduction.metric import is_diagonal
-from qpsvm.activeset.reduction.narrow import narrow_capacity
+from qpsvm.activeset.reduction.narrow import blank_directory, most_copies
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
@@ -37,7 +37,7 @@ from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
 from qpsvm.qp.stack import Stack, resized
 
-# Up to this many multiply-adds, whitening in the kernel is quicker than calling NumPy.
+# Up to this many multiply-adds, a round whitens new rows more quickly than NumPy.
 _LITTLE_WORK = 100_000
 
 
@@ -65,28 +65,38 @@ class Whitened:
         The pivots that one call of it may take.
     invited : bool
         Whether rows are waiting to join the factor.
-    count, whitened : int
-        The rows that have room in the arrays, and those of them that are ready for a round.
+    whitened : int
+        The rows that a round has seen, or that are ready for one.
+    storage : tuple
+        The stack's, as it was when the arrays were sized.
     """
 
     def __init__(self, stack: Stack, whitener: Floats) -> None:
         """Begin at x = 0 with no multipliers."""
-        n, count = stack.layout.n, len(stack.rhs)
-        self.stack, self.whitener = stack, whitener
-        self.count = self.whitened = 0
-        self.phase, self.invited = BEGIN, False
-        self._stiffness, self._diagonal = float(stack.P.diagonal().max()), is_diagonal(stack.P)
-        self._chosen = np.zeros(narrow_capacity(count, n), np.int64)
-        self._rows = np.empty((count + len(self._chosen), n))
-        self._point = np.zeros(X + n + count)
-        self.by_row = np.zeros((ROW_LINES, count))
+        n, capacity = stack.layout.n, stack.capacity
+        self.stack, self.whitener, self._diagonal = stack, whitener, is_diagonal(stack.P)
+        self.phase, self.invited, self.whitened = BEGIN, False, 0
+        self.quick_rows = _LITTLE_WORK // (n if self._diagonal else n * n)
+        self._directory = blank_directory(capacity, n)
+        self._rows = np.empty((capacity + most_copies(capacity, n), n))
+        self._point = np.zeros(X + n + capacity)
+        self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
-        self._buffers = allocate(count, n)
-        self.follow_stack()
+        self._buffers = allocate(capacity, n)
+        self._list_arguments()
+
+    @property
+    def count(self) -> int:
+        return self.stack.count
+
+    @property
+    def point(self) -> Floats:
+        """The iterate, as `certificate.certify` lays it out."""
+        return self._point[: X + self.stack.layout.n + self.stack.count]
 
     @property
     def x(self) -> Floats:
-        return self.point[X : X + self.stack.layout.n]
+        return self._point[X : X + self.stack.layout.n]
 
     @property
     def multipliers(self) -> Floats:
@@ -109,30 +119,24 @@ class Whitened:
 
     def follow_stack(self) -> None:
         """Make room for the rows that the stack has gained."""
-        stack, n, count = self.stack, self.stack.layout.n, len(self.stack.rhs)
-        if count > self.by_row.shape[1]:
-            self._repack(np.ones(self.count, bool), 2 * count)
-        self.point, chosen = self._point[: X + n + count], self._chosen[: count // 2]
-        problem = stack.P, stack.q, stack.matrix, stack.rhs, stack.norms, *stack.layout[1:]
-        tables = self._rows, chosen, self.by_row, self.by_variable, self.point
-        metric = self._stiffness, self.whitener, self._diagonal
-        self.arguments = *problem, *metric, *tables, *self._buffers
-        self.budget, self.count = slice_budget(count, n), count
+        if self.storage is not self.stack.storage:
+            if self.stack.capacity > (capacity := self.by_row.shape[1]):
+                self._repack(np.ones(capacity, bool), self.stack.capacity)
+            self._list_arguments()
 
     def whiten(self, deadline: float) -> bool:
-        """Get every row ready. False if the deadline comes first."""
-        self.follow_stack()
+        """Get every row ready, as a round does for a few. False if the deadline comes first."""
         matrix, whitener, rows = self.stack.matrix, self.whitener, self._rows
         while (first := self.whitened) < self.count:
             if perf_counter() >= deadline:
                 return False
             last = min(first + 1 + UNINTERRUPTED // 4 // whitener.size, self.count)
-            little = self._diagonal or (last - first) * whitener.size <= _LITTLE_WORK
-            if not little:
-                with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"):
+                if self._diagonal:
+                    np.multiply(matrix[first:last], whitener.diagonal(), rows[first:last])
+                else:
                     times_triangle(matrix[first:last], whitener, rows[first:last])
-            tables = rows, self.by_row, self.point
-            enrol(matrix, whitener, self._diagonal, *tables, first, last, little)
+            enrol(rows, matrix, self.x, self.by_row, first, last)
             self.whitened = last
         return True
 
@@ -153,7 +157,7 @@ class Whitened:
             self.phase = MEASURE_AND_BEGIN
         self._repack(kept, self.by_row.shape[1])
         self.stack, self.whitened = stack, int(np.count_nonzero(kept[: self.whitened]))
-        self.follow_stack()
+        self._list_arguments()
 
     def move_to(self, x: Floats, multipliers: Floats) -> None:
         """Change the iterate, and keep the factor."""
@@ -170,20 +174,32 @@ class Whitened:
         """A mask of the rows that are in the factor or invited."""
         return np.not_equal(self.state.places[: self.count], RESTING)
 
+    def _list_arguments(self) -> None:
+        stack = self.stack
+        problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
+        tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
+        self.arguments = *problem, self.whitener, self._diagonal, *tables, *self._buffers
+        self.budget, self.storage = slice_budget(stack.capacity, stack.layout.n), stack.storage
+
     def _repack(self, kept: Array, capacity: int) -> None:
         """Move the rows in the mask `kept`, with the factor, into buffers for `capacity` rows."""
-        n, count, old = self.stack.layout.n, self.count, self.state
-        buffers, size = allocate(capacity, n), old.counters[SIZE]
+        n, old, sources = self.stack.layout.n, self.state, np.flatnonzero(kept)
+        buffers, size, count = allocate(capacity, n), old.counters[SIZE], len(sources)
         new = view_state(*buffers)
         new.counters[SIZE] = size
-        new.active[:size] = (np.cumsum(kept) - 1)[old.active[:size]]
-        new.places[: np.count_nonzero(kept)] = old.places[:count][kept]
+        new.active[:size] = np.searchsorted(sources, old.active[:size])
+        new.places[:count] = old.places[sources]
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
-        chosen = np.zeros(narrow_capacity(capacity, n), np.int64)
-        rows = resized(self._rows[:count][kept], capacity + len(chosen))
-        point = resized(np.append(self.point[: X + n], self.multipliers[kept]), X + n + capacity)
-        by_row = resized(self.by_row.T[:count][kept], capacity).T.copy()
+        rows = np.empty((capacity + most_copies(capacity, n), n))
+        self._rows.take(sources, 0, rows[:count], "clip")  # Any other mode makes a second copy.
+        point = resized(
+            np.append(self._point[: X + n], self._point[X + n + sources]), X + n + capacity
+        )
+        by_row = resized(self.by_row.T[sources], capacity).T.copy()
+        directory = blank_directory(capacity, n)
         # In one statement, so that Ctrl-C cannot leave buffers of two sizes.
-        vars(self).update(_rows=rows, _chosen=chosen, _point=point, by_row=by_row, _buffers=buffers)
+        vars(self).update(
+            _rows=rows, _directory=directory, _point=point, by_row=by_row, _buffers=buffers
+        )
