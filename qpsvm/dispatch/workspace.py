@@ -190,7 +190,9 @@ class Workspace:
         h = as_vector("h", h, G.shape[0])
         if self._is_own:
             if (count := stack.count + len(h)) > stack.capacity:
-                require_room(stack.layout.n, 2 * count)
+                capacity = _room_for(count, stack.layout.n)
+                require_room(stack.layout.n, capacity)
+                stack.reserve(capacity)
             stack.append(G, h)
         else:  # New rows may make another route the better one.
             self._load(_with_rows(self.qp, G, h), new_P=False)
@@ -213,6 +215,11 @@ class Workspace:
 
     def __repr__(self) -> str:
         return f"Workspace({self.qp!r}, backend={self._backend!r})"
+
+
+def _room_for(count: int, n: int) -> int:
+    """Room doubles when it runs out. Moving rows is slow, so the first megabyte comes at once."""
+    return max(2 * count, min(16 * n, 2**17 // n))
 
 
 def _start_from(stack: Stack, solution: Solution) -> Start | None:

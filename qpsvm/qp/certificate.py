@@ -131,7 +131,8 @@ def _scales(case: Evidence) -> tuple[float, float, float]:
 def _primal_residual(case: Evidence, extent: float) -> float:
     largest, blank, usual = 0.0, blank_row_size(case.rhs), 0.0
     for i in range(len(case.rhs)):
-        usual = max(usual, abs(case.by_row[VALUES, i]))
+        value = abs(case.by_row[VALUES, i])
+        usual = value if value > usual else usual
     for i in range(len(case.rhs)):
         violation = case.by_row[VALUES, i] - case.rhs[i]
         if violation > 0 or i < case.n_equalities:

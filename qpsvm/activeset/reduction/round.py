@@ -241,7 +241,8 @@ def _ran_away(dual: Dual, state: State) -> bool:
     """Whether the step dwarfs its cause, as when rounding hides that rows in conflict depend."""
     cause = 0.0
     for k in range(len(dual.rows)):
-        cause = max(cause, abs(dual.targets[k]) if state.multipliers[k] != 0 else 0.0)
+        target = abs(dual.targets[k]) * (state.multipliers[k] != 0)
+        cause = target if target > cause else cause
     return 0 < RUNAWAY * cause < math.sqrt(dot(state.point, state.point))
 
 

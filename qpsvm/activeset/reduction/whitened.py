@@ -35,7 +35,7 @@ from qpsvm.activeset.state import (
 from qpsvm.arrays import Array, Floats
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
-from qpsvm.qp.stack import Stack, resized
+from qpsvm.qp.stack import Stack, empty_rows, resized
 
 # Up to this many multiply-adds, a round whitens new rows more quickly than NumPy.
 _LITTLE_WORK = 100_000
@@ -78,7 +78,7 @@ class Whitened:
         self.phase, self.invited, self.whitened = BEGIN, False, 0
         self.quick_rows = _LITTLE_WORK // (n if self._diagonal else n * n)
         self._directory = blank_directory(capacity, n)
-        self._rows = np.empty((capacity + most_copies(capacity, n), n))
+        self._rows = empty_rows(capacity + most_copies(capacity, n), n)
         self._point = np.zeros(X + n + capacity)
         self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
@@ -192,7 +192,7 @@ class Whitened:
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
-        rows = np.empty((capacity + most_copies(capacity, n), n))
+        rows = empty_rows(capacity + most_copies(capacity, n), n)
         self._rows.take(sources, 0, rows[:count], "clip")  # Any other mode makes a second copy.
         point = resized(
             np.append(self._point[: X + n], self._point[X + n + sources]), X + n + capacity
