@@ -1,8 +1,6 @@
 """qpsvm's own solver behind the backend protocol, for code that treats all backends alike."""
 
-from qpsvm.activeset.panels import OutOfTime
-from qpsvm.activeset.reduction.metric import first_metric
-from qpsvm.activeset.reduction.solver import Solver
+from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.start import start_near
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.backends.adapting import check_options
@@ -11,7 +9,6 @@ from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack, stacked_rows
-from qpsvm.qp.status import Status
 
 
 class ActiveSetBackend:
@@ -24,13 +21,10 @@ class ActiveSetBackend:
         check_options(self.name, settings.options, ())
         require_room(len(qp.q), stacked_rows(qp))
         stack = Stack.of(qp, dense=True)
-        try:
-            solver = Solver(stack, first_metric(stack, settings.deadline))
-        except OutOfTime:
-            return RawSolution(Status.time_limit)
+        near = None
         if start is not None and start.x is not None:
-            solver.start_at(start_near(stack, start.x, stack.join(start.y, start.z, start.z_box)))
-        answer = solver.solve(settings)
+            near = start_near(stack, start.x, stack.join(start.y, start.z, start.z_box))
+        answer = solve_once(stack, settings, near)
         found = Solution(answer, stack.layout, ())
         primal = found.x if found.ray is None else found.ray
         duals = found.y, found.z, found.z_box

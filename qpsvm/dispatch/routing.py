@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.panels import OutOfTime
-from qpsvm.activeset.reduction.metric import first_metric
-from qpsvm.activeset.reduction.solver import Solver
+from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.start import Start, start_near
 from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
 from qpsvm.arrays import Matrix
@@ -91,28 +89,20 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
 def follow(
     route: Route,
     stack: Stack,
-    solver: Solver | None,
     settings: Settings,
     start: Start | None,
+    own: Answer | None,
     began: float,
 ) -> Solution:
-    """Solve by the route. `solver` stands for its first backend, if that is the active-set one."""
+    """Solve by the route. `own` is the active-set solver's answer, if the route begins with it."""
     first = None
-    if solver is not None:
-        if start is not None:
-            solver.start_at(start)
-        answer = solver.solve(settings)
-        if answer.status is _OPTIMAL:
-            return Solution(answer, stack.layout, _own_info(answer, began))
-        first = Result(answer, Info(*_own_info(answer, began)))
-    answer, info, _ = _try_in_turn(route, stack, settings, start, first)
-    return Solution(answer, stack.layout, info)
-
-
-def out_of_time(stack: Stack, began: float) -> Solution:
-    """The outcome when the deadline comes before P is factored."""
-    answer = Answer(Status.time_limit)
-    return Solution(answer, stack.layout, _own_info(answer, began))
+    if own is not None:
+        info = OWN, own.status, own.iterations, 0, perf_counter() - began, 0.0
+        if own.status is _OPTIMAL:
+            return Solution(own, stack.layout, info)
+        first = Result(own, Info(*info))
+    best = _try_in_turn(route, stack, settings, start, first)
+    return Solution(best.answer, stack.layout, best.info)
 
 
 @quietly
@@ -135,18 +125,15 @@ def _try_in_turn(
     return best
 
 
-def _own_info(answer: Answer, began: float) -> tuple[str, str, int, int, float, float]:
-    """The fields of `Info` for the active-set solver's answer."""
-    return OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0
-
-
 def _attempt(
     backend: str | Backend, route: Route, stack: Stack, settings: Settings, start: Start | None
 ) -> Result:
     if backend == OWN:
         began = perf_counter()
         answer = _pivot(stack, settings, start)
-        return Result(answer, Info(*_own_info(answer, began)))
+        return Result(
+            answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
+        )
     # Where dense factors are slow, a second try is cheaper than polishing a failure.
     thrifty = route._replace(polish_failures=route.polish_successes)
     first = _external(backend, thrifty, stack, settings, start, balanced=True)
@@ -194,13 +181,7 @@ def _external(
 
 def _pivot(stack: Stack, settings: Settings, start: Start | None) -> Answer:
     stack = Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack
-    try:
-        solver = Solver(stack, first_metric(stack, settings.deadline))
-    except OutOfTime:
-        return Answer(Status.time_limit)
-    if start is not None:
-        solver.start_at(start)
-    return solver.solve(settings)
+    return solve_once(stack, settings, start)
 
 
 def _confirmed(

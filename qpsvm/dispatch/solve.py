@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from qpsvm.activeset.panels import OutOfTime
-from qpsvm.activeset.reduction.metric import first_metric
-from qpsvm.activeset.reduction.solver import Solver
+from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
-from qpsvm.dispatch.routing import OWN, check_backend, choose_route, follow, out_of_time
+from qpsvm.dispatch.routing import OWN, check_backend, choose_route, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.qp.problem import trusted_qp, validated
 from qpsvm.qp.settings import checked_settings
@@ -73,15 +71,12 @@ def solve_qp(
     qp = trusted_qp(**validated(arrays, {}))
     route = choose_route(qp, backend, polish)
     stack = Stack.of(qp, route.dense)
-    start, solver = as_start(stack, warm_start), None
-    if not route.is_own:
-        check_semidefinite(qp.P)
+    start, own = as_start(stack, warm_start), None
+    if route.is_own:
+        own = solve_once(stack, settings, start, check_P=True)
     else:
-        try:
-            solver = Solver(stack, first_metric(stack, settings.deadline, check_P=True))
-        except OutOfTime:
-            return out_of_time(stack, began)
-    return follow(route, stack, solver, settings, start, began)
+        check_semidefinite(qp.P)
+    return follow(route, stack, settings, start, own, began)
 
 
 def _refuse_early(P: Any, matrices: tuple[Any, ...], bounds: tuple[Any, ...], backend: Any) -> None:

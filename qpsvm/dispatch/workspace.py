@@ -18,12 +18,12 @@ from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
-from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow, out_of_time
+from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.qp.solution import Solution
+from qpsvm.qp.solution import Answer, Solution
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import (
@@ -148,16 +148,23 @@ class Workspace:
             if options or settings.deadline < math.inf:
                 settings = self._checked(options)
             start = self._start if warm_start is None else as_start(stack, warm_start)
-            if self._solver is None and self._is_own:
+            if start is not None:  # Bounds may have become infinite since.
+                start = start._replace(multipliers=stack.admissible(start.multipliers))
+            if not self._is_own:
+                solution = follow(self._route, stack, settings, start, None, began)
+                self._start = _start_from(stack, solution)
+                return solution
+            if self._solver is None:
                 try:
                     self._solver = Solver(stack, first_metric(stack, settings.deadline))
                 except OutOfTime:
-                    return out_of_time(stack, began)
-            if start is not None:  # Bounds may have become infinite since.
-                start = start._replace(multipliers=stack.admissible(start.multipliers))
-            solution = follow(self._route, stack, self._solver, settings, start, began)
-            self._start = None if self._is_own else _start_from(stack, solution)
-            return solution
+                    return follow(
+                        self._route, stack, settings, start, Answer(Status.time_limit), began
+                    )
+            if start is not None:
+                self._solver.start_at(start)
+                self._start = None
+            return follow(self._route, stack, settings, start, self._solver.solve(settings), began)
 
     def _checked(self, changes: Mapping[str, Any]) -> Settings:
         """Validate the backend and the options, and start the clock."""

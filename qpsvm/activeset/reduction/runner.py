@@ -1,7 +1,5 @@
 """Driving rounds from Python: their starts, their slices and their limits."""
 
-from time import perf_counter
-
 from qpsvm.activeset.loop import PAUSED
 from qpsvm.activeset.reduction.guess import guess_multipliers, may_pay
 from qpsvm.activeset.reduction.metric import Metric
@@ -61,8 +59,8 @@ class Runner:
 
     def round(self, settings: Settings, slack: float) -> int:
         """Run one round in slices. PAUSED means that a limit cut it short."""
-        form, (tol, atol, max_iter, deadline, _) = self.form, settings
-        count = self.stack.count
+        form, count, max_iter = self.form, self.stack.count, settings.max_iter
+        tol, atol = settings.tol, settings.atol
         if form.storage is not self.stack.storage:
             form.follow_stack()
         unready = self.is_cold or form.invited or count - form.whitened > form.quick_rows
@@ -85,7 +83,7 @@ class Runner:
             elif outcome != PAUSED or phase == CUT_SHORT:
                 return outcome
             else:
-                phase = CUT_SHORT if self.pivots >= stop or perf_counter() >= deadline else RESUME
+                phase = RESUME if self.pivots < stop and settings.seconds_left else CUT_SHORT
 
     def _prepare(self, settings: Settings) -> int | None:
         """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""

@@ -18,6 +18,7 @@ from qpsvm.activeset.reduction.round import (
     TARGETS,
 )
 from qpsvm.activeset.reduction.runner import Runner
+from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
 from qpsvm.qp.certificate import (
     CURVATURE,
@@ -36,6 +37,7 @@ from qpsvm.qp.rays import Proof, beyond_rounding, prove_infeasible, prove_unboun
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
+from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
@@ -53,25 +55,36 @@ _OPTIMAL = Status.optimal  # An enum is slow to look up.
 _WORST = math.inf, math.inf
 
 
+def solve_once(
+    stack: Stack, settings: Settings, start: Start | None = None, check_P: bool = False
+) -> Answer:
+    """Solve a dense stack with a fresh factor. `check_P` refuses an indefinite P."""
+    try:
+        solver = Solver(stack, first_metric(stack, settings.deadline, check_P))
+    except OutOfTime:
+        return Answer(Status.time_limit)
+    if start is not None:
+        solver.start_at(start)
+    return solver.solve(settings)
+
+
 class Solver(Runner):
     """The active-set solver for one dense stack."""
 
     def solve(self, settings: Settings) -> Answer:
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
         self.pivots = 0
-        answer = self._finish(settings)
+        outcome = self.round(settings, 0.0)
+        if outcome == CONVERGED:
+            answer = Answer(_OPTIMAL, self.form.point.copy())
+        else:
+            answer = _Search(self, settings).finish(outcome)
         if answer.status is _OPTIMAL:
             answer = answer if self.metric.exact else self._nearer(answer, settings)
             if self.form.phase == BEGIN:
                 self.form.phase = BEGIN_NARROW
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
-
-    def _finish(self, settings: Settings) -> Answer:
-        outcome = self.round(settings, 0.0)
-        if outcome == CONVERGED:
-            return Answer(_OPTIMAL, self.form.point.copy())
-        return _Search(self, settings).finish(outcome)
 
     @quietly
     def _nearer(self, answer: Answer, settings: Settings) -> Answer:
@@ -85,7 +98,8 @@ class Solver(Runner):
             return answer
         with suppress(OutOfTime):
             self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
-            if (again := self._finish(settings)).status is _OPTIMAL:
+            again = _Search(self, settings).finish(self.round(settings, 0.0))
+            if again.status is _OPTIMAL:
                 return again
         self.form, self.is_cold = form, False
         return answer
@@ -167,8 +181,7 @@ class _Search:
             return None
         scaling = equilibrate(self.stack)
         settings = Settings(deadline=self.settings.deadline)
-        cone = recession(self.stack, scaling)
-        point = Solver(cone, first_metric(cone, settings.deadline)).solve(settings).point
+        point = solve_once(recession(self.stack, scaling), settings).point
         if point is None:
             return None
         proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])
