@@ -9,7 +9,6 @@ from scipy import sparse
 from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.start import Start, start_near
 from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
-from qpsvm.arrays import Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
@@ -67,21 +66,20 @@ def check_backend(backend: str | Backend, settings: Settings) -> None:
 
 def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
     """Resolve "auto", decide whether dense factors are affordable, and refuse what cannot fit."""
-    n, m, p = qp.shape
-    matrices, rows = [M for M in (qp.P, qp.G, qp.A) if M is not None], stacked_rows(qp)
+    n, rows = len(qp.q), stacked_rows(qp)
     fits = fits_in_memory(bytes_needed(n, rows))
-    quick = fits and (n <= _SMALL or _nonzeros(matrices) > _SPARSE * n * (n + m + p))
+    quick = fits and (n <= _SMALL or _nonzeros(qp) > _SPARSE * n * sum(qp.shape))
     possible = quick or (fits and n <= _LAST_RESORT)
     backends: tuple[str | Backend, ...] = (backend,)
     if backend == "auto":
         backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
         backends += (OWN,) if possible and not (quick or polish) else ()
-    if backends[0] == OWN:
-        require_room(n, rows)
-    else:
-        entries = _nonzeros(matrices) + rows + n
+    if backends[0] != OWN:
+        entries = _nonzeros(qp) + rows + n
         what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
         require_memory(_BYTES_PER_NONZERO * entries, what, instead)
+    elif not fits:
+        require_room(n, rows)
     dense = backends[0] == OWN or (quick and not qp.is_sparse)
     return Route(backends, dense, polish and quick, polish and possible)
 
@@ -205,5 +203,6 @@ def _better(earlier: Result, later: Result) -> Result:
     return best
 
 
-def _nonzeros(matrices: list[Matrix]) -> int:
+def _nonzeros(qp: QP) -> int:
+    matrices = (M for M in (qp.P, qp.G, qp.A) if M is not None)
     return sum(M.nnz if sparse.issparse(M) else int(np.count_nonzero(M)) for M in matrices)

@@ -18,6 +18,8 @@ from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.validation import check_semidefinite
 
+_QUICKLY_READ = 1_000_000
+
 
 def solve_qp(
     P: Matrix,
@@ -66,7 +68,8 @@ def solve_qp(
     began = perf_counter()
     settings = checked_settings(tol, atol, max_iter, time_limit, backend_options)
     check_backend(backend, settings)
-    _refuse_early(P, (G, A), (lb, ub), backend)
+    if getattr(P, "size", 0) + getattr(G, "size", 0) + getattr(A, "size", 0) > _QUICKLY_READ:
+        _refuse_early(P, (G, A), (lb, ub), backend)
     arrays = {"P": P, "q": q, "G": G, "h": h, "A": A, "b": b, "lb": lb, "ub": ub}
     qp = trusted_qp(**validated(arrays, {}))
     route = choose_route(qp, backend, polish)

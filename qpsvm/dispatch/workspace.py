@@ -177,7 +177,7 @@ class Workspace:
     def _load(self, qp: QP, new_P: bool) -> None:
         """Take on new matrices. Nothing changes until every check has passed."""
         route, earlier, solver = choose_route(qp, self._backend, self._polish), self._solver, None
-        stack = Stack.of(qp, route.dense)
+        stack = Stack.of(qp, route.dense, copy=True)
         if route.is_own and earlier is not None:
             metric = first_metric(stack, math.inf, check_P=True) if new_P else earlier.metric
             solver = Solver(stack, metric)

@@ -53,8 +53,8 @@ class QP:
     @property
     def shape(self) -> tuple[int, int, int]:
         """The numbers of variables, inequalities and equalities."""
-        m, p = (0 if side is None else len(side) for side in (self.h, self.b))
-        return len(self.q), m, p
+        h, b = self.h, self.b
+        return len(self.q), 0 if h is None else len(h), 0 if b is None else len(b)
 
     @property
     def is_sparse(self) -> bool:

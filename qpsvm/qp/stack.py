@@ -12,6 +12,7 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.problem import QP, trusted_qp
 
 _WORTH_ALIGNING = 4096
+_NO_ROWS = np.zeros(0)
 
 
 class Layout(NamedTuple):
@@ -53,22 +54,25 @@ class Stack:
         self.stiffness = float(diagonal[diagonal.argmax()])
 
     @classmethod
-    def of(cls, qp: QP, dense: bool) -> "Stack":
-        """Stack a copy of `qp`."""
+    def of(cls, qp: QP, dense: bool, copy: bool = False) -> "Stack":
+        """Stack `qp`. Without `copy`, the matrices may be its own."""
         n, convert = len(qp.q), _as_dense if dense else sparse.csr_array
-        identity = np.eye if dense else sparse.eye_array
-        nothing: tuple[Matrix, Floats] = np.zeros((0, n)), np.zeros(0)
-        blocks = [
-            nothing if qp.b is None else (qp.A, qp.b),
-            nothing if qp.ub is None else (identity(n), qp.ub),
-            nothing if qp.lb is None else (-identity(n), -qp.lb),
-            nothing if qp.h is None else (qp.G, qp.h),
-        ]
-        matrices, sides = zip(*blocks, strict=True)
-        matrix = (np.concatenate if dense else sparse.vstack)(list(map(convert, matrices)))
-        p, uppers, lowers, _ = map(len, sides)
-        layout = Layout(n, p, p + uppers, p + uppers + lowers)
-        return cls(convert(qp.P).copy(), qp.q.copy(), matrix, np.concatenate(sides), layout)
+        identity = None if qp.lb is qp.ub is None else (np.eye if dense else sparse.eye_array)(n)
+        matrices: list[Matrix] = []
+        sides, starts = [_NO_ROWS], [0]
+        for block, side, sign in (
+            (qp.A, qp.b, 1),
+            (identity, qp.ub, 1),
+            (identity, qp.lb, -1),
+            (qp.G, qp.h, 1),
+        ):
+            if side is not None:
+                matrices.append(convert(block) if sign > 0 else -convert(block))
+                sides.append(side if sign > 0 else -side)
+            starts.append(starts[-1] + (0 if side is None else len(side)))
+        P = _joined([convert(qp.P)], copy)
+        matrix = _joined(matrices or [convert(np.zeros((0, n)))], copy)
+        return cls(P, qp.q.copy(), matrix, np.concatenate(sides), Layout(n, *starts[1:4]))
 
     @property
     def matrix(self) -> Matrix:
@@ -174,7 +178,8 @@ class Stack:
 
 def stacked_rows(qp: QP) -> int:
     """How many rows the stack of `qp` has."""
-    return sum(len(side) for side in (qp.b, qp.ub, qp.lb, qp.h) if side is not None)
+    n, m, p = qp.shape
+    return m + p + n * ((qp.lb is not None) + (qp.ub is not None))
 
 
 def resized(array: Array, length: int) -> Array:
@@ -191,6 +196,15 @@ def empty_rows(count: int, n: int) -> Floats:
     buffer = np.empty(count * n + 8)
     start = -buffer.ctypes.data % 64 // 8
     return buffer[start : start + count * n].reshape(count, n)
+
+
+def _joined(blocks: list[Matrix], copy: bool) -> Matrix:
+    first = blocks[0]
+    if not isinstance(first, np.ndarray):
+        return sparse.vstack(blocks, format="csr")
+    # Kernels would be compiled again for an array that is read-only.
+    shared = len(blocks) == 1 and not copy and first.flags.carray
+    return first if shared else np.concatenate(blocks)
 
 
 def _row_norms(matrix: Matrix) -> Floats:

@@ -10,9 +10,10 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.errors import InputError
-from qpsvm.memory import require_memory
+from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.tolerances import ASYMMETRY, INDEFINITE
 
+FLOAT = np.dtype(np.float64)
 # The one infinity that each vector may hold: the one that switches its constraint off.
 NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
 
@@ -76,9 +77,11 @@ def as_hessian(value: Any, name: str = "P") -> Matrix:
 def as_symmetric(value: Any, name: str = "P") -> Matrix:
     """An exactly symmetric matrix with no negative diagonal entry."""
     shape: tuple[int, ...] = getattr(value, "shape", ())
-    if len(shape) == 2 and not sparse.issparse(value):
+    if len(shape) == 2 and not (
+        fits_in_memory(needed := 24 * shape[0] * shape[1]) or sparse.issparse(value)
+    ):
         what = f"factorising {name}, which is dense and {shape[0]:,} × {shape[1]:,},"
-        require_memory(24 * shape[0] * shape[1], what, "pass a sparse or smaller matrix")
+        require_memory(needed, what, "pass a sparse or smaller matrix")
     P = as_matrix(name, value, None)
     if P.shape[0] == 0:
         raise InputError(f"{name} is empty: the problem has no variables")
@@ -107,7 +110,7 @@ def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
 
 
 def _as_floats(name: str, value: Any) -> Floats:
-    if type(value) is np.ndarray and value.dtype == np.float64:
+    if type(value) is np.ndarray and value.dtype == FLOAT:
         return np.asarray(value, order="C")
     if isinstance(value, float):
         return np.array(value)

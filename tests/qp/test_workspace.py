@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qpsvm import QP, InputError, Workspace, solve_qp
-from qpsvm.activeset.cholesky import inverse_factor
+from qpsvm.activeset.reduction.inverse import inverse_factor
 from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
 
 
@@ -219,8 +219,14 @@ def test_the_deadline_cuts_a_long_factorisation_short():
     assert_allclose(workspace.solve().x, -1 / 1501)
 
 
-def test_inverse_factor():
-    P = random_qp(0, n=150)["P"] + np.eye(150)
-    assert_allclose(inverse_factor(P, np.inf) @ np.linalg.cholesky(P), np.eye(150), atol=1e-12)
-    P[-1, -1] = 0
-    assert inverse_factor(P, np.inf) is None
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+@pytest.mark.parametrize("n", [1, 37, 300])
+def test_inverse_factor(n, dtype, error):
+    P = random_qp(0, n=n)["P"] + np.eye(n)
+    factor = np.linalg.cholesky(P)
+    P, least = P.astype(dtype), 0.99 * factor.diagonal() ** 2
+    inverse = inverse_factor(P, least, np.inf)
+    assert inverse.dtype == dtype
+    assert_allclose(inverse @ factor, np.eye(n), atol=error)
+    least[-1] *= 1.02
+    assert inverse_factor(P, least, np.inf) is None

@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.cholesky import inverse_factor
+from qpsvm.activeset.reduction.inverse import inverse_factor
 from qpsvm.arrays import Floats
-from qpsvm.qp.certificate import quietly
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.validation import check_semidefinite
 from qpsvm.tolerances import DEFINITE_PIVOT, PROXIMAL_WEIGHTS
+
+# Proximal terms, and their inverses, stay this far inside the range of float64.
+_LARGEST = 1e280
 
 
 class Metric(NamedTuple):
@@ -20,27 +24,25 @@ class Metric(NamedTuple):
     exact: bool
 
 
-@quietly
 def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric:
     """The exact metric, unless P is singular or nearly so. May raise OutOfTime.
 
     With `check_P`, an indefinite P raises InputError. An exact metric makes that check free.
     """
-    diagonal = stack.P.diagonal()
-    if np.count_nonzero(diagonal) == len(diagonal):
-        whitener = _with_pivots_over(stack.P, DEFINITE_PIVOT * diagonal, deadline)
-        if whitener is not None:
-            return Metric(whitener, True)
-    if check_P:
-        check_semidefinite(stack.P)
-    whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)
+    whitener = _with_pivots_over(stack.P, DEFINITE_PIVOT * stack.P.diagonal(), deadline)
+    if whitener is not None:
+        return Metric(whitener, True)
+    with np.errstate(all="ignore"):
+        if check_P:
+            check_semidefinite(stack.P)
+        whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)
     return Metric(whitener, False)
 
 
 def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: float) -> Floats:
     """W with a proximal term of `weight` in balanced units, or more if P is slightly indefinite."""
-    balanced = np.clip(1 / scaling.objective / scaling.units**2, 1e-280, 1e280)
-    unit = np.maximum(P.diagonal(), balanced)
+    balanced = np.minimum(1 / scaling.objective / scaling.units**2, _LARGEST)
+    unit = np.maximum(P.diagonal(), np.maximum(balanced, 1 / _LARGEST))
     while weight < 1:
         whitener = _with_pivots_over(P + np.diag(weight * unit), weight * unit / 2, deadline)
         if whitener is not None:
@@ -49,16 +51,19 @@ def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: floa
     return np.diag(1 / np.sqrt(unit))  # Only overflow leads here.
 
 
+@kernel
 def is_diagonal(P: Floats) -> bool:
-    """Whether a symmetric matrix is. Its last row nearly always tells."""
-    if np.count_nonzero(P[-1, :-1]):
-        return False
-    return bool(np.count_nonzero(P != 0) == np.count_nonzero(P.diagonal()))
+    """Whether a symmetric matrix is."""
+    for i in range(len(P) - 1, 0, -1):  # The last row nearly always tells.
+        if abs_sum(P[i][:i]) != 0:
+            return False
+    return True
 
 
 def _with_pivots_over(matrix: Floats, least: Floats, deadline: float) -> Floats | None:
+    diagonal = matrix.diagonal()
+    if np.count_nonzero(diagonal) < len(diagonal):
+        return None
     if is_diagonal(matrix):
-        return np.diag(1 / np.sqrt(matrix.diagonal()))
-    whitener = inverse_factor(matrix, deadline)
-    passed = whitener is not None and (whitener.diagonal() * np.sqrt(least)).max() < 1
-    return whitener if passed else None
+        return np.diag(1 / np.sqrt(diagonal))
+    return inverse_factor(matrix, least, deadline)

@@ -5,8 +5,8 @@ import math
 import numba
 import numpy as np
 
-from qpsvm.activeset.cholesky import inverse_factor
 from qpsvm.activeset.panels import inner_products
+from qpsvm.activeset.reduction.inverse import inverse_factor
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel, subkernel
@@ -59,7 +59,7 @@ class Splitting:
         if self.steps == 0 or (self.steps >= self._next_tuning and self._retune()):
             ridged = self.normal.copy()
             ridged.flat[:: len(ridged) + 1] += 1 / self.penalty
-            self.root = inverse_factor(ridged, self.deadline)
+            self.root = inverse_factor(ridged, np.zeros(len(ridged)), self.deadline)
         if self.root is None:
             raise np.linalg.LinAlgError
         for _ in range(0 if self.steps else _FORGETFUL_STEPS):
