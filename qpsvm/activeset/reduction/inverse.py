@@ -17,7 +17,7 @@ from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import blocks
 
 # Up to this size W stays in cache, and single rows are quicker than BLAS calls on panels of them.
-_IN_CACHE, _PANEL = 256, 96
+_IN_CACHE, _PANEL = 240, 96
 # This many rows of W stay in the first-level cache between their two products.
 _GROUP = 16
 

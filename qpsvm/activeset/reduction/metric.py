@@ -54,10 +54,10 @@ def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: floa
 @kernel
 def is_diagonal(P: Floats) -> bool:
     """Whether a symmetric matrix is."""
-    for i in range(len(P) - 1, 0, -1):  # The last row nearly always tells.
-        if abs_sum(P[i][:i]) != 0:
-            return False
-    return True
+    i = len(P) - 1  # The last row nearly always tells.
+    while i > 0 and abs_sum(P[i][:i]) == 0:
+        i -= 1
+    return i == 0
 
 
 def _with_pivots_over(matrix: Floats, least: Floats, deadline: float) -> Floats | None:
