@@ -31,13 +31,11 @@ from qpsvm.qp.validation import (
     as_vector,
     check_bounds,
     check_semidefinite,
-    first_refused,
+    is_plain,
 )
 
-# Looked up once, since a warm step is measured in microseconds.
-_ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
-# The vectors that can be copied straight in, each with the one infinity that it may hold, or 0.
-_UNPAIRED = {"q": 0.0, "h": math.inf, "b": 0.0}
+# The vectors that can be checked without looking at any other.
+_UNPAIRED = {"q", "h", "b"}
 
 
 class Workspace:
@@ -56,7 +54,6 @@ class Workspace:
     _route: Route
     _is_own: bool
     _stack: Stack
-    _vectors: dict[str, Floats] | None = None
     _solver: Solver | None = None
 
     def __init__(
@@ -97,26 +94,21 @@ class Workspace:
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
         with self._lock:
-            vectors = self._vectors or self._view_vectors()
-            # Validation takes longer than a small solve, so plain vectors pass it by.
-            for name, value in arrays.items():
-                plain = type(value) is _ARRAY and value.dtype == _FLOAT and name in _UNPAIRED
-                fits = plain and value.shape == vectors[name].shape
-                if not fits or first_refused(value, _UNPAIRED[name]) >= 0:
-                    self._validate_and_update(arrays)
-                    return
+            # Validation takes longer than a small solve, so a kernel checks plain vectors.
             for name in arrays:
-                vectors[name][...] = arrays[name]
+                if name not in _UNPAIRED or not is_plain(arrays[name]):
+                    break
+            else:
+                if self._stack.try_update(**arrays):
+                    return
+            self._validate_and_update(arrays)
 
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
         with self._lock:
-            stack = self._stack
-            # Validation takes longer than a small solve, so a plain row passes it by.
-            plain = type(G) is _ARRAY and G.dtype == _FLOAT and isinstance(h, float)
-            if not (plain and self._is_own and G.shape == stack.q.shape and stack.try_append(G, h)):
+            plain = self._is_own and is_plain(G) and isinstance(h, float)
+            if not (plain and self._stack.try_append(G, h)):
                 self._validate_and_add(G, h)
-            self._vectors = None
             if self._start is not None:
                 self._start = self._start.padded(self._stack.count)
 
@@ -128,7 +120,7 @@ class Workspace:
             stack = self._stack.select(kept)
             solver, start = self._solver, self._start
             self._solver = self._start = None  # In case Ctrl-C arrives half way.
-            self._stack, self._vectors = stack, None
+            self._stack = stack
             if solver is not None:
                 solver.keep_rows(stack, kept)
             self._solver, self._start = solver, start and start.select(kept)
@@ -185,11 +177,7 @@ class Workspace:
         elif new_P:
             check_semidefinite(qp.P)
         self._solver, self._is_own = solver, route.is_own
-        self._route, self._stack, self._vectors = route, stack, None
-
-    def _view_vectors(self) -> dict[str, Floats]:
-        self._vectors = self._stack.vectors()
-        return self._vectors
+        self._route, self._stack = route, stack
 
     def _validate_and_add(self, G: Matrix, h: Any) -> None:
         stack = self._stack
@@ -205,7 +193,7 @@ class Workspace:
             self._load(_with_rows(self.qp, G, h), new_P=False)
 
     def _validate_and_update(self, arrays: dict[str, Any]) -> None:
-        vectors, before = self._view_vectors(), self._stack
+        vectors, before = self._stack.vectors(), self._stack
         if any(name not in vectors or value is None for name, value in arrays.items()):
             self._load(trusted_qp(**validated(arrays, vars(self.qp))), new_P="P" in arrays)
             if self._start is not None and before.shape != self._stack.shape:

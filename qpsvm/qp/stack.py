@@ -8,11 +8,11 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_sum
+from qpsvm.compiled.simd import abs_sum, assign
 from qpsvm.qp.problem import QP, trusted_qp
 
 _WORTH_ALIGNING = 4096
-_NO_ROWS = np.zeros(0)
+_KEEP = np.zeros(0)
 
 
 class Layout(NamedTuple):
@@ -59,7 +59,7 @@ class Stack:
         n, convert = len(qp.q), _as_dense if dense else sparse.csr_array
         identity = None if qp.lb is qp.ub is None else (np.eye if dense else sparse.eye_array)(n)
         matrices: list[Matrix] = []
-        sides, starts = [_NO_ROWS], [0]
+        sides, starts = [np.zeros(0)], [0]
         for block, side, sign in (
             (qp.A, qp.b, 1),
             (identity, qp.ub, 1),
@@ -162,14 +162,16 @@ class Stack:
         self.count = count
 
     def try_append(self, row: Floats, limit: float) -> bool:
-        """`append` one unvalidated row of the right length, if it is finite and there is room."""
-        (matrix, rhs, norms), i = self.storage, self.count
-        if i == len(rhs) or not limit > -math.inf:
-            return False
-        matrix[i], rhs[i] = row, limit
-        finite = _measure_rows(matrix, norms, i, i + 1)
-        self.count += finite
-        return finite
+        """`append` one `is_plain` row, if it is valid and there is room."""
+        matrix, rhs, norms = self.storage
+        appended = _write_row(matrix, rhs, norms, self.count, row, limit)
+        self.count += appended
+        return appended
+
+    def try_update(self, q: Floats = _KEEP, h: Floats = _KEEP, b: Floats = _KEEP) -> bool:
+        """Copy in some `is_plain` vectors, if they are all valid."""
+        layout = self.layout
+        return _write_vectors(self.q, self.storage[1], layout.ub, layout.G, self.count, q, h, b)
 
     def select(self, kept: Array) -> "Stack":
         """A stack of the rows where the mask `kept` is true. Only rows of G may be left out."""
@@ -216,13 +218,37 @@ def _row_norms(matrix: Matrix) -> Floats:
 
 
 @kernel
-def _measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> bool:
-    """Fill in some rows' norms, and say whether they are all finite."""
-    finite = True
+def _measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> None:
     for i in range(first, last):
         norms[i] = abs_sum(matrix[i])
-        finite &= norms[i] < math.inf
-    return finite
+
+
+@kernel
+def _write_row(
+    matrix: Floats, rhs: Floats, norms: Floats, i: int, row: Floats, limit: float
+) -> bool:
+    norm = abs_sum(row)
+    if i == len(rhs) or len(row) != matrix.shape[1] or not norm + abs(limit) < math.inf:
+        return False
+    assign(matrix[i], 1.0, row)
+    rhs[i], norms[i] = limit, norm
+    return True
+
+
+@kernel
+def _write_vectors(
+    slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
+) -> bool:
+    """An empty vector stands for no change."""
+    valid = abs_sum(q) + abs_sum(b) < math.inf
+    for limit in h:
+        valid &= limit > -math.inf
+    pairs = (slopes, q), (rhs[first_G:count], h), (rhs[:p], b)
+    for old, new in pairs:
+        valid &= len(new) == len(old) or len(new) == 0
+    for old, new in pairs:
+        assign(old[: len(new) if valid else 0], 1.0, new)
+    return bool(valid)
 
 
 def _as_dense(matrix: Matrix) -> Array:

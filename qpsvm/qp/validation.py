@@ -13,9 +13,17 @@ from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.tolerances import ASYMMETRY, INDEFINITE
 
-FLOAT = np.dtype(np.float64)
+# Looked up once, since a warm step is measured in microseconds.
+_ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
 # The one infinity that each vector may hold: the one that switches its constraint off.
 NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value is a vector, not empty, that a kernel can take as it is."""
+    return (
+        type(value) is _ARRAY and value.dtype == _FLOAT and value.strides == (8,) and value.size > 0
+    )
 
 
 def as_vector(name: str, value: Any, length: int) -> Floats:
@@ -110,7 +118,7 @@ def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
 
 
 def _as_floats(name: str, value: Any) -> Floats:
-    if type(value) is np.ndarray and value.dtype == FLOAT:
+    if type(value) is _ARRAY and value.dtype == _FLOAT:
         return np.asarray(value, order="C")
     if isinstance(value, float):
         return np.array(value)

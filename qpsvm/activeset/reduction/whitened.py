@@ -32,7 +32,7 @@ from qpsvm.activeset.state import (
     buffer_sizes,
     view_state,
 )
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
 from qpsvm.qp.stack import Stack, empty_rows, resized
@@ -65,17 +65,19 @@ class Whitened:
         The pivots that one call of it may take.
     invited : bool
         Whether rows are waiting to join the factor.
-    whitened : int
-        The rows that a round has seen, or that are ready for one.
-    storage : tuple
-        The stack's, as it was when the arrays were sized.
+    count, whitened : int
+        The rows that have room in the arrays, and those of them that are ready for a round.
+    quick_rows : int
+        How many new rows a round had best whiten by itself.
+    point : array
+        The iterate, as `certificate.certify` lays it out.
     """
 
     def __init__(self, stack: Stack, whitener: Floats) -> None:
         """Begin at x = 0 with no multipliers."""
         n, capacity = stack.layout.n, stack.capacity
         self.stack, self.whitener, self._diagonal = stack, whitener, is_diagonal(stack.P)
-        self.phase, self.invited, self.whitened = BEGIN, False, 0
+        self.phase, self.invited, self.count, self.whitened = BEGIN, False, 0, 0
         self.quick_rows = _LITTLE_WORK // (n if self._diagonal else n * n)
         self._directory = blank_directory(capacity, n)
         self._rows = empty_rows(capacity + most_copies(capacity, n), n)
@@ -83,20 +85,12 @@ class Whitened:
         self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
         self._buffers = allocate(capacity, n)
-        self._list_arguments()
-
-    @property
-    def count(self) -> int:
-        return self.stack.count
-
-    @property
-    def point(self) -> Floats:
-        """The iterate, as `certificate.certify` lays it out."""
-        return self._point[: X + self.stack.layout.n + self.stack.count]
+        self._storage: object = None
+        self.follow_stack()
 
     @property
     def x(self) -> Floats:
-        return self._point[X : X + self.stack.layout.n]
+        return self.point[X : X + self.stack.layout.n]
 
     @property
     def multipliers(self) -> Floats:
@@ -119,10 +113,15 @@ class Whitened:
 
     def follow_stack(self) -> None:
         """Make room for the rows that the stack has gained."""
-        if self.storage is not self.stack.storage:
-            if self.stack.capacity > (capacity := self.by_row.shape[1]):
-                self._repack(np.ones(capacity, bool), self.stack.capacity)
-            self._list_arguments()
+        stack = self.stack
+        if self._storage is not stack.storage:
+            if stack.capacity > self.by_row.shape[1]:
+                self._repack(np.arange(self.count), stack.capacity)
+            problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
+            tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
+            self.arguments = *problem, self.whitener, self._diagonal, *tables, *self._buffers
+            self.budget, self._storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
+        self.point, self.count = self._point[: X + len(stack.q) + stack.count], stack.count
 
     def whiten(self, deadline: float) -> bool:
         """Get every row ready, as a round does for a few. False if the deadline comes first."""
@@ -155,9 +154,9 @@ class Whitened:
         rhs = np.where(kept, self.stack.rhs, np.inf)
         if retire(rhs, self.multipliers, *self._buffers):
             self.phase = MEASURE_AND_BEGIN
-        self._repack(kept, self.by_row.shape[1])
+        self._repack(np.flatnonzero(kept), self.by_row.shape[1])
         self.stack, self.whitened = stack, int(np.count_nonzero(kept[: self.whitened]))
-        self._list_arguments()
+        self.follow_stack()
 
     def move_to(self, x: Floats, multipliers: Floats) -> None:
         """Change the iterate, and keep the factor."""
@@ -174,16 +173,9 @@ class Whitened:
         """A mask of the rows that are in the factor or invited."""
         return np.not_equal(self.state.places[: self.count], RESTING)
 
-    def _list_arguments(self) -> None:
-        stack = self.stack
-        problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
-        tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
-        self.arguments = *problem, self.whitener, self._diagonal, *tables, *self._buffers
-        self.budget, self.storage = slice_budget(stack.capacity, stack.layout.n), stack.storage
-
-    def _repack(self, kept: Array, capacity: int) -> None:
-        """Move the rows in the mask `kept`, with the factor, into buffers for `capacity` rows."""
-        n, old, sources = self.stack.layout.n, self.state, np.flatnonzero(kept)
+    def _repack(self, sources: Indices, capacity: int) -> None:
+        """Move the rows numbered `sources`, with the factor, into buffers for `capacity` rows."""
+        n, old = self.stack.layout.n, self.state
         buffers, size, count = allocate(capacity, n), old.counters[SIZE], len(sources)
         new = view_state(*buffers)
         new.counters[SIZE] = size
