@@ -61,7 +61,7 @@ class Runner:
         """Run one round in slices. PAUSED means that a limit cut it short."""
         form, count, max_iter = self.form, self.stack.count, settings.max_iter
         tol, atol = settings.tol, settings.atol
-        if form.count != count:
+        if form.count != count or form.storage is not self.stack.storage:
             form.follow_stack()
         unready = self.is_cold or form.invited or count - form.whitened > form.quick_rows
         if unready and (early := self._prepare(settings)) is not None:

@@ -69,6 +69,8 @@ class Whitened:
         The rows that have room in the arrays, and those of them that are ready for a round.
     quick_rows : int
         How many new rows a round had best whiten by itself.
+    storage : tuple
+        The stack's, as `arguments` has it.
     point : array
         The iterate, as `certificate.certify` lays it out.
     """
@@ -85,7 +87,7 @@ class Whitened:
         self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
         self._buffers = allocate(capacity, n)
-        self._storage: object = None
+        self.storage: object = None
         self.follow_stack()
 
     @property
@@ -114,13 +116,13 @@ class Whitened:
     def follow_stack(self) -> None:
         """Make room for the rows that the stack has gained."""
         stack = self.stack
-        if self._storage is not stack.storage:
+        if self.storage is not stack.storage:
             if stack.capacity > self.by_row.shape[1]:
                 self._repack(np.arange(self.count), stack.capacity)
             problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
             tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
             self.arguments = *problem, self.whitener, self._diagonal, *tables, *self._buffers
-            self.budget, self._storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
+            self.budget, self.storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
         self.point, self.count = self._point[: X + len(stack.q) + stack.count], stack.count
 
     def whiten(self, deadline: float) -> bool:
