@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Floats, Matrix
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
@@ -43,6 +43,16 @@ class Rows:
 def accuracy(settings: Settings) -> float:
     """The tolerance to hand to a library, so that its answer passes at the caller's."""
     return max(BACKEND_AIM * max(settings.tol, settings.atol), BACKEND_FLOOR)
+
+
+def iteration_limit(settings: Settings, default: int, least: int) -> int:
+    """`max_iter` or the default, within the range that a library accepts."""
+    return min(max(default if settings.max_iter is None else settings.max_iter, least), 2**31 - 1)
+
+
+def upper_triangle(P: Matrix) -> Matrix:
+    """The half of P that the libraries read, as a fresh CSC matrix."""
+    return sparse.csc_matrix(sparse.triu(sparse.coo_array(P)))
 
 
 def unfinished(settings: Settings, iterations: int) -> Status:

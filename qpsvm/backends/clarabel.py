@@ -4,9 +4,15 @@ from typing import Any
 
 import clarabel
 import numpy as np
-from scipy import sparse
 
-from qpsvm.backends.adapting import Rows, accuracy, check_options, unfinished
+from qpsvm.backends.adapting import (
+    Rows,
+    accuracy,
+    check_options,
+    iteration_limit,
+    unfinished,
+    upper_triangle,
+)
 from qpsvm.backends.isolation import deferred_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
@@ -24,7 +30,7 @@ class ClarabelBackend:
     def solve(self, qp: QP, settings: Settings, start: RawSolution | None) -> RawSolution:
         """Solve from Clarabel's own starting point."""
         rows = Rows(qp)
-        P = sparse.csc_matrix(sparse.triu(sparse.coo_array(qp.P)))
+        P = upper_triangle(qp.P)
         cones = [
             clarabel.ZeroConeT(rows.n_equalities),
             clarabel.NonnegativeConeT(len(rows.rhs) - rows.n_equalities),
@@ -48,11 +54,10 @@ class ClarabelBackend:
 
 def native_options(settings: Settings) -> dict[str, Any]:
     """`settings` in Clarabel's terms."""
-    iterations = _DEFAULT_ITERATIONS if settings.max_iter is None else settings.max_iter
     return {
         **dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), accuracy(settings)),
         **dict.fromkeys(("tol_infeas_abs", "tol_infeas_rel"), BACKEND_INFEASIBLE),
-        "max_iter": min(iterations, 2**31 - 1),
+        "max_iter": iteration_limit(settings, _DEFAULT_ITERATIONS, least=0),
         "time_limit": settings.seconds_left,
     }
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats
 from qpsvm.backends import clarabel, osqp
-from qpsvm.backends.adapting import Rows, accuracy, unfinished
+from qpsvm.backends.adapting import Rows, accuracy, iteration_limit, unfinished
 from qpsvm.backends.isolation import isolated, resend_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
@@ -43,17 +43,16 @@ class CVXPYBackend:
         try:
             with isolated(settings) if solver in ("OSQP", "SCS") else nullcontext():
                 answer = _run(problem, solver, settings)
-                if _VERDICTS.get(answer.status) is Status.unbounded:
-                    return _with_ray(
-                        _read(answer, problem, rows, settings), qp, rows, solver, settings
-                    )
+                unbounded = _VERDICTS.get(answer.status) is Status.unbounded
+                ray = _ray(qp, rows, solver, settings) if unbounded else None
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if _blames_options(error, options):
                 raise InputError(f"{solver} refused the options {options}: {error}") from None
             return RawSolution(unfinished(settings, 0), native_status=repr(error))
-        return _read(answer, problem, rows, settings)
+        claim = _read(answer, problem, rows, settings)
+        return claim._replace(x=ray) if unbounded else claim
 
 
 def _installed(solver: object) -> str:
@@ -79,15 +78,13 @@ def _constraints(x: Any, rows: Rows, rhs: Floats) -> list[Any]:
     return constraints or [0 * x[0] <= 1]  # SCS refuses a problem without rows.
 
 
-def _with_ray(
-    claim: RawSolution, qp: QP, rows: Rows, solver: str, settings: Settings
-) -> RawSolution:
+def _ray(qp: QP, rows: Rows, solver: str, settings: Settings) -> Any:
     """CVXPY drops the solver's ray, so ask for the steepest direction that stays feasible."""
     ray = cvxpy.Variable(len(qp.q))
     constraints = [sparse.csc_array(qp.P) @ ray == 0, *_constraints(ray, rows, 0 * rows.rhs)]
     objective = cvxpy.Minimize(cvxpy.sum_squares(ray) / 2 + qp.q @ ray)
     answer = _run(cvxpy.Problem(objective, constraints), solver, settings)
-    return claim._replace(x=answer.primal_vars.get(ray.id))
+    return answer.primal_vars.get(ray.id)
 
 
 def _run(problem: Any, solver: str, settings: Settings) -> Any:
@@ -110,7 +107,7 @@ def _native_options(solver: str, settings: Settings) -> dict[str, Any]:
     if solver == "OSQP":
         return osqp.native_options(settings)
     aim = accuracy(settings)
-    steps = None if settings.max_iter is None else min(max(settings.max_iter, 1), 2**31 - 1)
+    steps = None if settings.max_iter is None else iteration_limit(settings, 0, least=1)
     seconds = None if settings.deadline == math.inf else max(settings.seconds_left, 1e-9)
     options = {
         "SCS": {"eps_abs": aim, "eps_rel": aim, "max_iters": steps, "time_limit_secs": seconds},

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import osqp
 import osqp.ext_builtin
-from scipy import sparse
 
-from qpsvm.backends.adapting import Rows, accuracy, unfinished
+from qpsvm.backends.adapting import Rows, accuracy, iteration_limit, unfinished, upper_triangle
 from qpsvm.backends.isolation import isolated, resend_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
@@ -48,13 +47,12 @@ class OSQPBackend:
 
 def native_options(settings: Settings) -> dict[str, Any]:
     """`settings` in OSQP's terms. It refuses limits of zero."""
-    iterations = _DEFAULT_ITERATIONS if settings.max_iter is None else settings.max_iter
     return {
         "eps_abs": accuracy(settings),
         "eps_rel": accuracy(settings),
         "eps_prim_inf": BACKEND_INFEASIBLE,
         "eps_dual_inf": BACKEND_INFEASIBLE,
-        "max_iter": min(max(iterations, 1), 2**31 - 1),
+        "max_iter": iteration_limit(settings, _DEFAULT_ITERATIONS, least=1),
         "time_limit": min(max(settings.seconds_left, 1e-9), 1e10),
         "polishing": True,
     }
@@ -68,7 +66,7 @@ def was_interrupted(result: Any) -> bool:
 def _set_up(qp: QP, rows: Rows, settings: Settings) -> Any:
     lower = np.full(len(rows.rhs), -np.inf)
     lower[: rows.n_equalities] = rows.rhs[: rows.n_equalities]
-    P = sparse.csc_matrix(sparse.triu(sparse.coo_array(qp.P)))
+    P = upper_triangle(qp.P)
     options = {"verbose": False, **native_options(settings), **settings.options}
     solver = osqp.OSQP()
     try:

@@ -6,6 +6,7 @@ import numpy as np
 
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
+from qpsvm.backends.adapting import unfinished
 from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.certificate import EXCESS, X, certify
@@ -103,10 +104,10 @@ def _judged(
     settings: Settings,
 ) -> tuple[Answer, Start | None]:
     """A claim only says which proof to try, and a limit counts only if the caller set it."""
-    undecided = settings.limit_reached(raw.iterations) or Status.inaccurate
+    undecided = unfinished(settings, raw.iterations)
     if raw.status == Status.infeasible:
         proof = prove_infeasible(stack, balance, multipliers)
-        proof = proof if proof and beyond_rounding(stack, balance, proof[0]) else None
+        proof = proof if proof and beyond_rounding(stack, balance, proof.vector) else None
         return Answer(Status.infeasible if proof else undecided, proof=proof), None
     if x is None:
         return Answer(undecided), None

@@ -38,14 +38,10 @@ class Route(NamedTuple):
     """The backends to try in turn, how to store the stack, and which of their answers to polish."""
 
     backends: tuple[str | Backend, ...]
+    is_own: bool  # Whether the active-set solver goes first.
     dense: bool
     polish_successes: bool
     polish_failures: bool
-
-    @property
-    def is_own(self) -> bool:
-        """Whether the active-set solver goes first."""
-        return self.backends[0] == OWN
 
 
 class Result(NamedTuple):
@@ -74,14 +70,15 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
     if backend == "auto":
         backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
         backends += (OWN,) if possible and not (quick or polish) else ()
-    if backends[0] != OWN:
+    is_own = backends[0] == OWN
+    if not is_own:
         entries = _nonzeros(qp) + rows + n
         what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
         require_memory(_BYTES_PER_NONZERO * entries, what, instead)
     elif not fits:
         require_room(n, rows)
-    dense = backends[0] == OWN or (quick and not qp.is_sparse)
-    return Route(backends, dense, polish and quick, polish and possible)
+    dense = is_own or (quick and not qp.is_sparse)
+    return Route(backends, is_own, dense, polish and quick, polish and possible)
 
 
 def follow(
@@ -128,7 +125,7 @@ def _attempt(
 ) -> Result:
     if backend == OWN:
         began = perf_counter()
-        answer = _pivot(stack, settings, start)
+        answer = _solve_own(stack, settings, start)
         return Result(
             answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
         )
@@ -139,13 +136,14 @@ def _attempt(
         return first
     settings = settings.after(first.info.iterations)
     second = _external(backend, route, stack, settings, first.start, balanced=False)
-    best = _better(first, second)
-    iterations, pivots, solving, polishing = (
-        a + b for a, b in zip(first.info[2:], second.info[2:], strict=True)
+    best, one, two = _better(first, second), first.info, second.info
+    both = best.info._replace(
+        iterations=one.iterations + two.iterations,
+        polish_pivots=one.polish_pivots + two.polish_pivots,
+        solve_time=one.solve_time + two.solve_time,
+        polish_time=one.polish_time + two.polish_time,
     )
-    return best._replace(
-        info=Info(*best.info[:2], int(iterations), int(pivots), solving, polishing)
-    )
+    return best._replace(info=both)
 
 
 def _external(
@@ -162,22 +160,26 @@ def _external(
     answer, words, found = consult(instance, stack, settings, start, balanced)
     ended = perf_counter()
     result = Result(answer, Info(name, words, answer.iterations, 0, ended - began, 0.0), found)
-    wanted = {Status.optimal: route.polish_successes, Status.inaccurate: route.polish_failures}
-    if answer.status is Status.infeasible and answer.proof and answer.proof[1].margin < THIN_PROOF:
-        wanted[Status.infeasible] = route.polish_successes
-    if not wanted.get(answer.status):
+    if not _needs_polish(answer, route):
         return result
     if found is not None and not found.multipliers.any():
         found = start_near(stack, found.x, found.multipliers)
     # max_iter is in the backend's unit, so only the deadline binds the polish.
-    polished = _pivot(stack, settings._replace(max_iter=None), found)
+    polished = _solve_own(stack, settings._replace(max_iter=None), found)
     info = result.info._replace(
         polish_pivots=polished.iterations, polish_time=perf_counter() - ended
     )
     return _better(result, Result(polished, info, found))._replace(info=info)
 
 
-def _pivot(stack: Stack, settings: Settings, start: Start | None) -> Answer:
+def _needs_polish(answer: Answer, route: Route) -> bool:
+    proof = answer.proof if answer.status is Status.infeasible else None
+    if answer.status is Status.optimal or (proof and proof.certificate.margin < THIN_PROOF):
+        return route.polish_successes
+    return answer.status is Status.inaccurate and route.polish_failures
+
+
+def _solve_own(stack: Stack, settings: Settings, start: Start | None) -> Answer:
     stack = Stack.of(stack.problem(), dense=True) if sparse.issparse(stack.P) else stack
     return solve_once(stack, settings, start)
 

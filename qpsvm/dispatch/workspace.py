@@ -52,7 +52,6 @@ class Workspace:
     """
 
     _route: Route
-    _is_own: bool
     _stack: Stack
     _solver: Solver | None = None
 
@@ -106,7 +105,7 @@ class Workspace:
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
         with self._lock:
-            plain = self._is_own and is_plain(G) and isinstance(h, float)
+            plain = self._route.is_own and is_plain(G) and isinstance(h, float)
             if not (plain and self._stack.try_append(G, h)):
                 self._validate_and_add(G, h)
             if self._start is not None:
@@ -142,21 +141,22 @@ class Workspace:
             start = self._start if warm_start is None else as_start(stack, warm_start)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))
-            if not self._is_own:
-                solution = follow(self._route, stack, settings, start, None, began)
+            own = self._solve_own(settings, start) if self._route.is_own else None
+            solution = follow(self._route, stack, settings, start, own, began)
+            if own is None:
                 self._start = _start_from(stack, solution)
-                return solution
-            if self._solver is None:
-                try:
-                    self._solver = Solver(stack, first_metric(stack, settings.deadline))
-                except OutOfTime:
-                    return follow(
-                        self._route, stack, settings, start, Answer(Status.time_limit), began
-                    )
-            if start is not None:
-                self._solver.start_at(start)
-                self._start = None
-            return follow(self._route, stack, settings, start, self._solver.solve(settings), began)
+            return solution
+
+    def _solve_own(self, settings: Settings, start: Start | None) -> Answer:
+        if self._solver is None:
+            try:
+                self._solver = Solver(self._stack, first_metric(self._stack, settings.deadline))
+            except OutOfTime:
+                return Answer(Status.time_limit)
+        if start is not None:
+            self._solver.start_at(start)
+            self._start = None
+        return self._solver.solve(settings)
 
     def _checked(self, changes: Mapping[str, Any]) -> Settings:
         """Validate the backend and the options, and start the clock."""
@@ -176,14 +176,13 @@ class Workspace:
             solver.take_over(earlier)
         elif new_P:
             check_semidefinite(qp.P)
-        self._solver, self._is_own = solver, route.is_own
-        self._route, self._stack = route, stack
+        self._solver, self._route, self._stack = solver, route, stack
 
     def _validate_and_add(self, G: Matrix, h: Any) -> None:
         stack = self._stack
         G = as_matrix("G", G, stack.layout.n)
         h = as_vector("h", h, G.shape[0])
-        if self._is_own:
+        if self._route.is_own:
             if (count := stack.count + len(h)) > stack.capacity:
                 capacity = _room_for(count, stack.layout.n)
                 require_room(stack.layout.n, capacity)

@@ -39,8 +39,11 @@ class RayCertificate(NamedTuple):
         return self.residual <= RAY_RESIDUAL and self.margin > RAY_MARGIN * max(self.residual, EPS)
 
 
-# A vector with a largest magnitude of 1, and what it proves.
-Proof = tuple[Floats, RayCertificate]
+class Proof(NamedTuple):
+    """A vector with a largest magnitude of 1, and what it proves."""
+
+    vector: Floats
+    certificate: RayCertificate
 
 
 def prove_infeasible(stack: Stack, scaling: Scaling, multipliers: Floats) -> Proof | None:
@@ -52,7 +55,7 @@ def prove_infeasible(stack: Stack, scaling: Scaling, multipliers: Floats) -> Pro
         residual = abs(_shares(stack.matrix.T, farkas)).max()
         certificate = RayCertificate(float(residual), -float(_shares(bounds, farkas)))
         if certificate.holds:
-            return farkas, certificate
+            return Proof(farkas, certificate)
     return None
 
 
@@ -81,15 +84,15 @@ def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof 
         breaches = np.concatenate([abs(_shares(stack.P, ray)), rises, -rises[: stack.layout.ub]])
         certificate = RayCertificate(float(breaches.max()), -float(_shares(stack.q, ray)))
         if certificate.holds:
-            return ray, certificate
+            return Proof(ray, certificate)
     return None
 
 
 def recession(stack: Stack, scaling: Scaling) -> Stack:
-    """The QP of the steepest direction that stays feasible and flat: a ray, if there is one."""
+    """The QP of a dense stack's steepest flat, feasible direction: a ray, if there is one."""
     n, *starts = stack.layout
     curved = stack.P[stack.P.diagonal() > 0]
-    matrix = (sparse.vstack if sparse.issparse(curved) else np.vstack)([curved, stack.matrix])
+    matrix = np.vstack([curved, stack.matrix])
     rhs = np.r_[np.zeros(curved.shape[0]), np.where(stack.rhs < np.inf, 0.0, np.inf)]
     layout = Layout(n, *(start + curved.shape[0] for start in starts))
     return Stack(_length(stack, scaling), scaling.objective * stack.q, matrix, rhs, layout)

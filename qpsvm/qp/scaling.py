@@ -1,16 +1,19 @@
 """Units in which a QP's numbers are all near 1. They are powers of two, so scaling is exact."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
+from qpsvm.compiled.jit import kernel
 from qpsvm.qp.stack import Stack
 
 _SWEEPS = 6
 # Wide enough for any data whose squares are finite, and narrow enough that products stay so.
 _MAX_EXPONENT = 500
+_SMALLEST_SUM = 2.0 ** (-2 * _MAX_EXPONENT)
 
 
 class Scaling(NamedTuple):
@@ -39,17 +42,20 @@ def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -
     general[ub:G] = False
     curvatures, magnitudes = stack.P.diagonal(), abs(stack.matrix)
     units = _balance(magnitudes[general], np.sqrt(curvatures), abs(stack.q))
-    rows = 1 / _divisor(magnitudes @ units)
+    rows = magnitudes @ units
+    _divide_into(rows, np.ones(len(rows)))
     slope, curvature = abs(stack.q * units).max(), (curvatures * units * units).max()
     distances = np.where(stack.norms > 0, rows * stack.rhs, 0.0)
     distances[:ub] = -abs(distances[:ub])
     unconstrained = slope / curvature if slope and curvature else np.inf
     extent = _extent((distances[general], distances[ub:G]), unconstrained, quantile)
     extent = extent if x is None else max(extent, abs(x / units).max())
-    units, rows = _power_of_two(units * extent), _power_of_two(rows / extent)
-    rows[ub:lb], rows[lb:G] = 1 / units[: lb - ub], 1 / units[: G - lb]
     gradient = max(slope, curvature * extent) * extent
-    return Scaling(units, rows, float(_power_of_two(1 / gradient)) if gradient else 1.0)
+    units, rows, objective = units * extent, rows / extent, np.array([1 / (gradient or 1.0)])
+    for scales in (units, rows, objective):
+        _round_to_powers_of_two(scales)
+    rows[ub:lb], rows[lb:G] = 1 / units[: lb - ub], 1 / units[: G - lb]
+    return Scaling(units, rows, float(objective[0]))
 
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
@@ -65,13 +71,16 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     else is scaled by its slope.
     """
     present = magnitudes != 0
-    per_row = present.sum(axis=1)
+    per_row = present @ np.ones(len(roots))
     per_row[per_row == 1] = 0  # Such a row is a bound, and would only slow the sweeps down.
     per_column = np.sign(per_row) @ present + (roots > 0)
-    units, n_curved, shares = np.ones(len(roots)), np.count_nonzero(roots), per_column.clip(1)
+    units, n_curved = np.ones(len(roots)), np.count_nonzero(roots)
+    shares = np.maximum(per_column, 1)
     for _ in range(_SWEEPS):
-        rows = per_row / _divisor(magnitudes @ units)
-        units = shares / _divisor(rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots)
+        rows = magnitudes @ units
+        _divide_into(rows, per_row)
+        units = rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots
+        _divide_into(units, shares)
     lone = (per_column == 0) & (slopes > 0)
     units[lone] = ((slopes * units)[~lone].max(initial=0.0) or 1.0) / slopes[lone]
     return units
@@ -89,12 +98,15 @@ def _extent(groups: tuple[Floats, ...], unconstrained: float, quantile: float) -
     return float(max(needed, likely)) if likely < np.inf else 1.0
 
 
-def _divisor(sums: Floats) -> Floats:
-    """Overwrite with 1 those that are zero, or whose reciprocals would overflow."""
-    sums[sums <= 2.0 ** (-2 * _MAX_EXPONENT)] = 1.0
-    return sums
+@kernel
+def _divide_into(sums: Floats, counts: Floats) -> None:
+    """Overwrite with counts / sums. A sum that is zero, or would overflow that, counts as 1."""
+    for i in range(len(sums)):
+        sums[i] = counts[i] / (1.0 if sums[i] <= _SMALLEST_SUM else sums[i])
 
 
-def _power_of_two(values: Any) -> Any:
-    exponents = np.frexp(values)[1] - 1
-    return np.ldexp(1.0, np.minimum(np.maximum(exponents, -_MAX_EXPONENT), _MAX_EXPONENT))
+@kernel
+def _round_to_powers_of_two(values: Floats) -> None:
+    for i in range(len(values)):
+        exponent = math.frexp(values[i])[1] - 1
+        values[i] = math.ldexp(1.0, min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT))

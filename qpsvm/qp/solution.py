@@ -115,7 +115,7 @@ class Solution:
     def ray(self) -> Floats | None:
         """If unbounded, a feasible direction of endless descent, with a largest magnitude of 1."""
         proof = self._answer.proof
-        return proof[0] if proof is not None and self.status is Status.unbounded else None
+        return proof.vector if proof is not None and self.status is Status.unbounded else None
 
     @property
     def objective(self) -> float:
@@ -135,7 +135,7 @@ class Solution:
         """What the checker measured on the caller's data."""
         point, proof = self._answer.point, self._answer.proof
         if proof is not None:
-            return proof[1]
+            return proof.certificate
         return None if point is None else Certificate(*point[:OBJECTIVE].tolist())
 
     @property
@@ -147,7 +147,7 @@ class Solution:
     def _multipliers(self) -> Floats | None:
         point, proof = self._answer.point, self._answer.proof
         if proof is not None:
-            return proof[0] if self.status is Status.infeasible else None
+            return proof.vector if self.status is Status.infeasible else None
         return None if point is None else point[X + self._layout.n :]
 
     def _duals(self) -> _Duals:

@@ -1,17 +1,15 @@
 """A QP with all its constraints as the rows of one matrix, which is how the package works on it."""
 
-import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_sum, assign
 from qpsvm.qp.problem import QP, trusted_qp
+from qpsvm.qp.storage import empty_rows, measure_rows, resized, write_row, write_vectors
 
-_WORTH_ALIGNING = 4096
 _KEEP = np.zeros(0)
 
 
@@ -56,23 +54,23 @@ class Stack:
     @classmethod
     def of(cls, qp: QP, dense: bool, copy: bool = False) -> "Stack":
         """Stack `qp`. Without `copy`, the matrices may be its own."""
-        n, convert = len(qp.q), _as_dense if dense else sparse.csr_array
+        (n, m, p), convert = qp.shape, _as_dense if dense else sparse.csr_array
         identity = None if qp.lb is qp.ub is None else (np.eye if dense else sparse.eye_array)(n)
-        matrices: list[Matrix] = []
-        sides, starts = [np.zeros(0)], [0]
-        for block, side, sign in (
-            (qp.A, qp.b, 1),
-            (identity, qp.ub, 1),
-            (identity, qp.lb, -1),
-            (qp.G, qp.h, 1),
-        ):
-            if side is not None:
-                matrices.append(convert(block) if sign > 0 else -convert(block))
-                sides.append(side if sign > 0 else -side)
-            starts.append(starts[-1] + (0 if side is None else len(side)))
-        P = _joined([convert(qp.P)], copy)
-        matrix = _joined(matrices or [convert(np.zeros((0, n)))], copy)
-        return cls(P, qp.q.copy(), matrix, np.concatenate(sides), Layout(n, *starts[1:4]))
+        blocks = []
+        if qp.b is not None:
+            blocks.append((convert(qp.A), qp.b))
+        if qp.ub is not None:
+            blocks.append((convert(identity), qp.ub))
+        if qp.lb is not None:
+            blocks.append((-convert(identity), -qp.lb))
+        if qp.h is not None:
+            blocks.append((convert(qp.G), qp.h))
+        matrices, sides = zip(*blocks or [(convert(np.zeros((0, n))), np.zeros(0))], strict=True)
+        rhs = np.concatenate(sides)
+        layout = Layout(n, p, p if qp.ub is None else p + n, len(rhs) - m)
+        return cls(
+            _joined([convert(qp.P)], copy), qp.q.copy(), _joined(matrices, copy), rhs, layout
+        )
 
     @property
     def matrix(self) -> Matrix:
@@ -158,20 +156,20 @@ class Stack:
         """Add inequalities to a dense stack that has room for them."""
         (matrix, rhs, norms), first, count = self.storage, self.count, self.count + len(h)
         matrix[first:count], rhs[first:count] = _as_dense(G), h
-        _measure_rows(matrix, norms, first, count)
+        measure_rows(matrix, norms, first, count)
         self.count = count
 
     def try_append(self, row: Floats, limit: float) -> bool:
         """`append` one `is_plain` row, if it is valid and there is room."""
         matrix, rhs, norms = self.storage
-        appended = _write_row(matrix, rhs, norms, self.count, row, limit)
+        appended = write_row(matrix, rhs, norms, self.count, row, limit)
         self.count += appended
         return appended
 
     def try_update(self, q: Floats = _KEEP, h: Floats = _KEEP, b: Floats = _KEEP) -> bool:
         """Copy in some `is_plain` vectors, if they are all valid."""
         layout = self.layout
-        return _write_vectors(self.q, self.storage[1], layout.ub, layout.G, self.count, q, h, b)
+        return write_vectors(self.q, self.storage[1], layout.ub, layout.G, self.count, q, h, b)
 
     def select(self, kept: Array) -> "Stack":
         """A stack of the rows where the mask `kept` is true. Only rows of G may be left out."""
@@ -184,23 +182,7 @@ def stacked_rows(qp: QP) -> int:
     return m + p + n * ((qp.lb is not None) + (qp.ub is not None))
 
 
-def resized(array: Array, length: int) -> Array:
-    """A copy of `array`, padded with zeros to `length` along its first axis."""
-    copy = np.zeros((length, *array.shape[1:]), array.dtype)
-    copy[: len(array)] = array
-    return copy
-
-
-def empty_rows(count: int, n: int) -> Floats:
-    """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
-    if count * n < _WORTH_ALIGNING:
-        return np.empty((count, n))
-    buffer = np.empty(count * n + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    return buffer[start : start + count * n].reshape(count, n)
-
-
-def _joined(blocks: list[Matrix], copy: bool) -> Matrix:
+def _joined(blocks: Sequence[Matrix], copy: bool) -> Matrix:
     first = blocks[0]
     if not isinstance(first, np.ndarray):
         return sparse.vstack(blocks, format="csr")
@@ -213,42 +195,8 @@ def _row_norms(matrix: Matrix) -> Floats:
     if not isinstance(matrix, np.ndarray):
         return np.asarray(abs(matrix).sum(axis=1))
     norms = np.empty(len(matrix))
-    _measure_rows(matrix, norms, 0, len(norms))
+    measure_rows(matrix, norms, 0, len(norms))
     return norms
-
-
-@kernel
-def _measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> None:
-    for i in range(first, last):
-        norms[i] = abs_sum(matrix[i])
-
-
-@kernel
-def _write_row(
-    matrix: Floats, rhs: Floats, norms: Floats, i: int, row: Floats, limit: float
-) -> bool:
-    norm = abs_sum(row)
-    if i == len(rhs) or len(row) != matrix.shape[1] or not norm + abs(limit) < math.inf:
-        return False
-    assign(matrix[i], 1.0, row)
-    rhs[i], norms[i] = limit, norm
-    return True
-
-
-@kernel
-def _write_vectors(
-    slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
-) -> bool:
-    """An empty vector stands for no change."""
-    valid = abs_sum(q) + abs_sum(b) < math.inf
-    for limit in h:
-        valid &= limit > -math.inf
-    pairs = (slopes, q), (rhs[first_G:count], h), (rhs[:p], b)
-    for old, new in pairs:
-        valid &= len(new) == len(old) or len(new) == 0
-    for old, new in pairs:
-        assign(old[: len(new) if valid else 0], 1.0, new)
-    return bool(valid)
 
 
 def _as_dense(matrix: Matrix) -> Array:

@@ -35,7 +35,8 @@ from qpsvm.activeset.state import (
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
-from qpsvm.qp.stack import Stack, empty_rows, resized
+from qpsvm.qp.stack import Stack
+from qpsvm.qp.storage import empty_rows, resized
 
 # Up to this many multiply-adds, a round whitens new rows more quickly than NumPy.
 _LITTLE_WORK = 100_000

@@ -1,0 +1,66 @@
+"""Arrays with room for more rows, and the kernels that write a stack's.
+
+NumPy's calls to check and copy a few vectors would take as long as a small warm solve.
+"""
+
+import math
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum, assign
+
+_WORTH_ALIGNING = 4096
+
+
+def resized(array: Array, length: int) -> Array:
+    """A copy of `array`, padded with zeros to `length` along its first axis."""
+    copy = np.zeros((length, *array.shape[1:]), array.dtype)
+    copy[: len(array)] = array
+    return copy
+
+
+def empty_rows(count: int, n: int) -> Floats:
+    """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
+    if count * n < _WORTH_ALIGNING:
+        return np.empty((count, n))
+    buffer = np.empty(count * n + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + count * n].reshape(count, n)
+
+
+@kernel
+def measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> None:
+    """Fill in some rows' sums of magnitudes."""
+    for i in range(first, last):
+        norms[i] = abs_sum(matrix[i])
+
+
+@kernel
+def write_row(
+    matrix: Floats, rhs: Floats, norms: Floats, i: int, row: Floats, limit: float
+) -> bool:
+    """Write row i, unless it does not fit or may not be finite."""
+    norm = abs_sum(row)
+    if i == len(rhs) or len(row) != matrix.shape[1] or not norm + abs(limit) < math.inf:
+        return False
+    assign(matrix[i], 1.0, row)
+    rhs[i], norms[i] = limit, norm
+    return True
+
+
+@kernel
+def write_vectors(
+    slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
+) -> bool:
+    """Write all of q, h and b, or none if any may be invalid. An empty one changes nothing."""
+    valid = abs_sum(q) + abs_sum(b) < math.inf
+    for limit in h:
+        valid &= limit > -math.inf
+    pairs = (slopes, q), (rhs[first_G:count], h), (rhs[:p], b)
+    for old, new in pairs:
+        valid &= len(new) == len(old) or len(new) == 0
+    for old, new in pairs:
+        assign(old[: len(new) if valid else 0], 1.0, new)
+    return bool(valid)
