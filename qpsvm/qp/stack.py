@@ -68,9 +68,8 @@ class Stack:
         matrices, sides = zip(*blocks or [(convert(np.zeros((0, n))), np.zeros(0))], strict=True)
         rhs = np.concatenate(sides)
         layout = Layout(n, p, p if qp.ub is None else p + n, len(rhs) - m)
-        return cls(
-            _joined([convert(qp.P)], copy), qp.q.copy(), _joined(matrices, copy), rhs, layout
-        )
+        P, matrix = _joined([convert(qp.P)], copy), _joined(matrices, copy)
+        return cls(P, qp.q.copy(), matrix, rhs, layout)
 
     @property
     def matrix(self) -> Matrix:

@@ -55,12 +55,12 @@ def write_vectors(
     slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
 ) -> bool:
     """Write all of q, h and b, or none if any may be invalid. An empty one changes nothing."""
-    valid = abs_sum(q) + abs_sum(b) < math.inf
+    fits = len(q) in (0, len(slopes)) and len(h) in (0, count - first_G) and len(b) in (0, p)
+    valid = fits and abs_sum(q) + abs_sum(b) < math.inf
     for limit in h:
         valid &= limit > -math.inf
-    pairs = (slopes, q), (rhs[first_G:count], h), (rhs[:p], b)
-    for old, new in pairs:
-        valid &= len(new) == len(old) or len(new) == 0
-    for old, new in pairs:
-        assign(old[: len(new) if valid else 0], 1.0, new)
+    if valid:
+        assign(slopes[: len(q)], 1.0, q)
+        assign(rhs[first_G : first_G + len(h)], 1.0, h)
+        assign(rhs[: len(b)], 1.0, b)
     return bool(valid)

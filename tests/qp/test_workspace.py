@@ -78,6 +78,57 @@ def test_small_changes_to_many_rows_match_cold_solves(P):
     assert statuses == {"optimal", "infeasible"}
 
 
+@pytest.mark.parametrize("P", [np.eye(12), random_qp(0, 12)["P"] + np.eye(12)])
+def test_a_long_run_of_cuts_does_not_drift(P):
+    """Narrow rounds reuse copies of rows while storage moves, bounds shift and limits cut in."""
+    rng = np.random.default_rng(0)
+    workspace = Workspace(QP(P, 10 * rng.standard_normal(12), A=np.ones(12), b=0.1))
+    x = workspace.solve().x
+    for step in range(900):
+        cut = x + 0.3 * rng.standard_normal(12) / (1 + step / 50)
+        workspace.add_rows(cut / np.linalg.norm(cut), 1.0 if step % 31 else np.inf)
+        if step % 13 == 0:
+            workspace.solve(max_iter=int(rng.integers(3)))
+        if step % 101 == 0:
+            workspace.update(h=np.roll(workspace.qp.h, 1))
+        warm = workspace.solve()
+        x = warm.x
+        assert warm.certificate.relative_error < 1e-11
+        if step % 20 == 0:
+            assert_allclose(x, solve_qp(**vars(workspace.qp)).x, atol=1e-11)
+
+
+@pytest.mark.parametrize("writeable", [True, False])
+def test_a_lone_matrix_is_never_changed_or_kept(writeable):
+    """`solve_qp` works on the caller's P and G, where nothing has to be stacked."""
+    data = random_qp(0, p=0, bounds=False)
+    originals = {name: array.copy() for name, array in data.items()}
+    for array in data.values():
+        array.flags.writeable = writeable
+    workspace, expected = Workspace(QP(**data)), solve_qp(**data).x
+    workspace.update(q=data["q"], h=data["h"])
+    for name, array in data.items():
+        assert_array_equal(array, originals[name])
+        array.flags.writeable = True
+        array[:] = 0
+    assert_allclose(workspace.solve().x, expected, atol=1e-13)
+
+
+def test_vectors_may_be_stored_in_any_way():
+    forms = [
+        lambda v: np.frombuffer(v.tobytes()),
+        lambda v: np.frombuffer(b"0" + v.tobytes(), offset=1),
+        lambda v: np.repeat(v, 2)[::2],
+        lambda v: v.astype(">f8"),
+        lambda v: pickle.loads(pickle.dumps(v)),
+    ]
+    workspace = Workspace(QP(np.eye(2), [0, 0], [1, 0], 0))
+    for k, form in enumerate(forms):
+        workspace.update(q=form(np.array([-k, -9.0])), h=form(np.full(k + 1, 20.0)))
+        workspace.add_rows(form(np.array([0, 1.0])), 8.0 - k)
+        assert_allclose(workspace.solve().x, [k, 8 - k])
+
+
 def test_the_factor_is_kept():
     data = random_qp(0, n=30, m=60)
     workspace = Workspace(QP(**data))
@@ -123,7 +174,15 @@ def test_parts_come_and_go():
         lambda w: w.update(G=np.eye(6)),
         lambda w: w.update(q=None),
         lambda w: w.update(c=np.zeros(6)),
+        lambda w: w.update(q=np.zeros(6), h=np.full(10, -np.inf)),
+        lambda w: w.update(q=np.zeros(6), h=np.zeros(6)[:0]),
+        lambda w: w.update(q=np.full(6, np.inf), h=np.zeros(10)),
+        lambda w: w.update(q=np.zeros(6), b=np.full(len(w.qp.b), np.inf)),
         lambda w: w.add_rows(np.eye(6), np.zeros(5)),
+        lambda w: w.add_rows(np.ones(5), -1.0),
+        lambda w: w.add_rows(np.full(6, np.nan), -1.0),
+        lambda w: w.add_rows(np.ones(6), np.nan),
+        lambda w: w.add_rows(np.ones(6), -np.inf),
         lambda w: w.remove_rows([0, 10]),
         lambda w: w.remove_rows([0.5]),
         lambda w: w.solve(warm_start=[1]),
@@ -131,7 +190,9 @@ def test_parts_come_and_go():
     ],
 )
 def test_a_refusal_changes_nothing(mistake):
-    workspace = Workspace(QP(**random_qp(0)))
+    data = random_qp(0, m=9)
+    workspace = Workspace(QP(**data))
+    workspace.add_rows(np.ones(6), 100.0)  # Now there is room for more.
     before = workspace.solve()
     with pytest.raises(InputError):
         mistake(workspace)
