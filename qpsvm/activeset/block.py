@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.activeset.dual import balanced
-from qpsvm.activeset.geometry import Face, GramDual, fitted_shift
+from qpsvm.activeset.geometry import Face, GramDual, fitted_shift, violations
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
@@ -72,7 +72,8 @@ def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
         return False
     rows = np.argpartition(guess, -_SUSPECTS)[-_SUSPECTS:]
     try:
-        move = dual.geometry.face(rows, weight, dual.border[rows]).move(np.ones(_SUSPECTS), 0.0)[0]
+        face = dual.geometry.face(rows, weight, dual.border[rows])
+        move = face.move(np.ones(_SUSPECTS), 0.0, dual.slack)[0]
     except np.linalg.LinAlgError:
         return False
     # Along a ray only the proximal term holds the multipliers back, and none falls.
@@ -116,11 +117,11 @@ class _Search:
             return False
         self.multipliers, self.shift = aim, self.shift + shift
         self.shortfalls = 1 - self.dual.geometry.times(aim) - self.shift * self.dual.border
-        violations = self.violations()
-        noise = max(self.dual.slack, EPS * self.scale * float(np.linalg.norm(aim)))
-        if (worst := violations.max()) <= noise:
+        wrongs = self.violations()
+        noise = max(self.dual.slack, EPS * float(np.linalg.norm(self.scale * aim)))
+        if (worst := wrongs.max()) <= noise:
             return True
-        if (free != self._inside()).any() or (violations[~free] > noise).any():
+        if (free != self._inside()).any() or (wrongs[~free] > noise).any():
             self._reweigh(1 / _SLOW_FALL)
             self._descend(_GOOD_GAIN * min(before, worst), True)
         elif worst > _GOOD_GAIN * before:
@@ -135,7 +136,7 @@ class _Search:
         if len(rows):
             self.face = self.face or dual.geometry.face(rows, self.weight, dual.border[rows])
             imbalance = float(dual.border @ self.multipliers)
-            move[rows], shift = self.face.move(self.shortfalls[rows], imbalance)
+            move[rows], shift = self.face.move(self.shortfalls[rows], imbalance, dual.slack)
         return move, shift
 
     def _clip(self, move: Floats, goal: float) -> None:
@@ -167,5 +168,4 @@ class _Search:
         return (self.multipliers > 0) & (self.multipliers < self.dual.upper)
 
     def violations(self) -> Floats:
-        rising = self.shortfalls * (self.multipliers < self.dual.upper)
-        return np.maximum(rising, -self.shortfalls * (self.multipliers > 0))
+        return violations(self.dual, self.multipliers, self.shortfalls)

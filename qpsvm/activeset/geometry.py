@@ -10,8 +10,11 @@ from qpsvm.arrays import Floats, Indices
 class Face(Protocol):
     """The proximal Newton system on some rows, with H = Q[face, face] + weight·I."""
 
-    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
-        """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; give x and that multiplier."""
+    def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
+        """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; give x and that multiplier.
+
+        The imbalance is only rounding. Shortfalls of `slack` may remain.
+        """
 
 
 class Geometry(Protocol):
@@ -40,13 +43,18 @@ class Geometry(Protocol):
 class GramDual(NamedTuple):
     """Minimise ½λᵀQλ − Σλ subject to 0 ≤ λ ≤ upper and border·λ = 0. The border may be all zeros.
 
-    Q must include border·borderᵀ, which is 0 on the equality and makes Q definite on a support.
+    Q may include border·borderᵀ, which is 0 on the equality and makes Q definite on a support.
     """
 
     geometry: Geometry
     upper: Floats
     border: Floats
     slack: float
+
+
+def violations(dual: GramDual, multipliers: Floats, shortfalls: Floats) -> Floats:
+    """The part of each shortfall that its multiplier is free to mend."""
+    return np.maximum(shortfalls * (multipliers < dual.upper), -shortfalls * (multipliers > 0))
 
 
 def fitted_shift(dual: GramDual, multipliers: Floats, shortfalls: Floats) -> float:

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.geometry import Face, GramDual
-from qpsvm.activeset.pairs import descend_on_pairs
+from qpsvm.activeset.pairs import Pairs, descend_on_pairs
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import add, fill
@@ -39,16 +39,17 @@ class Gram:
     def descend(
         self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
     ) -> Floats:
-        multipliers, shortfalls, count = start.copy(), shortfalls.copy(), len(start)
-        problem = (self.matrix, self.diagonal, dual.upper, np.sign(dual.border))
+        count, signs = len(start), np.where(dual.border < 0, -1.0, 1.0)
+        blocked = np.empty((2, count))
+        rows = Pairs(start.copy(), dual.upper, signs, self.diagonal, signs * shortfalls, *blocked)
         allowed = 1 + int(count * (_BRIEF_PAIR_STEPS if brief else _PAIR_STEPS))
         for budget in blocks(allowed, _WORK_PER_SLICE // count):
             steps = budget.stop - budget.start
-            if descend_on_pairs(*problem, multipliers, shortfalls, goal, steps):
+            if descend_on_pairs(self.matrix, rows, bool(dual.border[0]), goal, steps):
                 break
             if not self.settings.seconds_left:
                 break
-        return multipliers
+        return rows.multipliers
 
     def face(self, rows: Indices, weight: float, border: Floats) -> Face:
         if len(self._memory) < len(rows) ** 2:  # Fresh pages cost as much as the factorisation.
@@ -66,7 +67,7 @@ class FactoredFace:
         self.normal = self.factor.forward(border)
         self.along = self.normal / (self.normal @ self.normal or 1.0)
 
-    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
         whitened = self.factor.forward(shortfalls)
         shift = float(self.along @ whitened + imbalance * (self.along @ self.along))
         return self.factor.backward(whitened - shift * self.normal), shift

@@ -1,111 +1,102 @@
 """A cheap guess from a stored Q: descent on the most promising pair of multipliers at a time."""
 
-import numpy as np
+from typing import Any, NamedTuple
 
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel, subkernel
-from qpsvm.compiled.simd import add
+from qpsvm.compiled.ranking import LOWEST, maximised, untag
+from qpsvm.compiled.simd import vectorised
 from qpsvm.tolerances import MIN_PROXIMAL_WEIGHT
 
-_ROW_BITS = (1 << 24) - 1
+
+class Pairs(NamedTuple):
+    """The descent's view of each row. A row *rises* when its multiplier moves the way of its sign.
+
+    `slopes` are the gains from rising. The two blocks are 0 where the row has room to move that
+    way, and LOWEST where it has none.
+    """
+
+    multipliers: Floats
+    upper: Floats
+    signs: Floats
+    diagonal: Floats
+    slopes: Floats
+    rise_blocks: Floats
+    fall_blocks: Floats
 
 
 @kernel
-def descend_on_pairs(
-    matrix: Floats,
-    diagonal: Floats,
-    upper: Floats,
-    signs: Floats,
-    multipliers: Floats,
-    shortfalls: Floats,
-    goal: float,
-    budget: int,
-) -> bool:
-    """Take up to `budget` steps that keep signs·multipliers. True once no violation exceeds `goal`.
+def descend_on_pairs(matrix: Floats, rows: Pairs, balanced: bool, goal: float, budget: int) -> bool:
+    """Take up to `budget` steps. True once no violation exceeds `goal`.
 
-    With no equality the signs are 0, and the multipliers move one at a time.
+    If `balanced` they keep signs·multipliers, and otherwise the multipliers move one at a time.
     """
+    for row in range(len(matrix)):
+        _move(rows, row, 0.0)
     for _ in range(budget):
-        i = _steepest(upper, signs, multipliers, shortfalls)
-        if signs[i] == 0:
-            if abs(shortfalls[i]) <= goal or not diagonal[i] > 0:
-                return True
-            _move(matrix, upper, multipliers, shortfalls, i, shortfalls[i] / diagonal[i])
-            continue
-        j = _best_partner(matrix[i], diagonal, upper, signs, multipliers, shortfalls, i, goal)
-        if j < 0:
+        i, j, length = _best_pair(matrix, rows, goal) if balanced else _best_row(rows, goal)
+        if not abs(length) > 0:
             return True
-        slope = signs[i] * shortfalls[i] - signs[j] * shortfalls[j]
-        rooms = (
-            _room(upper[i], multipliers[i], signs[i]),
-            _room(upper[j], multipliers[j], -signs[j]),
-        )
-        length = min(slope / _curvature(matrix[i], diagonal, signs, i, j), rooms[0], rooms[1])
-        if not length > 0:
-            return True
-        _move(matrix, upper, multipliers, shortfalls, i, signs[i] * length)
-        _move(matrix, upper, multipliers, shortfalls, j, -signs[j] * length)
+        first, second = _move(rows, i, length), _move(rows, j, -length * balanced)
+        _update_slopes(rows.slopes, rows.signs, first, matrix[i], second, matrix[j])
     return False
 
 
 @subkernel
-def _steepest(upper: Floats, signs: Floats, multipliers: Floats, shortfalls: Floats) -> int:
-    """The row that gains most from moving the way of its sign, or either way if it has none."""
-    best = -(1 << 63)
-    for row in range(len(signs)):
-        shortfall = shortfalls[row]
-        sense = signs[row] if signs[row] != 0 else 1.0 if shortfall > 0 else -1.0
-        may_move = _room(upper[row], multipliers[row], sense) > 0
-        best = max(best, _ranked(sense * shortfall if may_move else -np.inf, row))
-    return best & _ROW_BITS
+def _best_pair(matrix: Floats, rows: Pairs, goal: float) -> tuple[int, int, float]:
+    """The row that gains most from rising, the one to fall with it, and by how much."""
+    lead, i = untag(_steepest(rows.slopes, 1.0, rows.rise_blocks))
+    if not goal < lead + _steepest(rows.slopes, -1.0, rows.fall_blocks) < -LOWEST:
+        return 0, 0, 0.0
+    line, own, twice = matrix[i], rows.diagonal[i], 2 * rows.signs[i]
+    least = MIN_PROXIMAL_WEIGHT * own + 1 / -LOWEST
+    others = rows.slopes, rows.fall_blocks, rows.diagonal, rows.signs, line
+    j = untag(_best_partner(*others, rows.slopes[i], own, twice, least, 0.0))[1]
+    curvature = max(own + rows.diagonal[j] - twice * rows.signs[j] * line[j], least)
+    length = (rows.slopes[i] - rows.slopes[j]) / curvature
+    return i, j, min(max(length, 0.0), _room(rows, i, 1.0), _room(rows, j, -1.0))
 
 
 @subkernel
+def _best_row(rows: Pairs, goal: float) -> tuple[int, int, float]:
+    rising = _steepest(rows.slopes, 1.0, rows.rise_blocks)
+    slope, i = untag(max(rising, _steepest(rows.slopes, -1.0, rows.fall_blocks)))
+    if not (slope > goal and rows.diagonal[i] > 0):
+        return 0, 0, 0.0
+    return i, i, rows.slopes[i] / rows.diagonal[i]
+
+
+@subkernel
+def _room(rows: Pairs, row: int, sense: float) -> float:
+    rising = sense * rows.signs[row] > 0
+    return float(rows.upper[row] - rows.multipliers[row] if rising else rows.multipliers[row])
+
+
+@subkernel
+def _move(rows: Pairs, row: int, rise: float) -> float:
+    """Move a row, no further than its bounds. Returns the change in its multiplier."""
+    before, upper, change = rows.multipliers[row], rows.upper[row], rise * rows.signs[row]
+    rows.multipliers[row] = upper if change >= upper - before else max(before + change, 0.0)
+    rows.rise_blocks[row] = 0.0 if _room(rows, row, 1.0) > 0 else LOWEST
+    rows.fall_blocks[row] = 0.0 if _room(rows, row, -1.0) > 0 else LOWEST
+    return float(rows.multipliers[row] - before)
+
+
+@maximised
+def _steepest(slope: Any, sense: Any, block: Any) -> Any:
+    return sense * slope + block
+
+
+@maximised
 def _best_partner(
-    line: Floats,
-    diagonal: Floats,
-    upper: Floats,
-    signs: Floats,
-    multipliers: Floats,
-    shortfalls: Floats,
-    i: int,
-    goal: float,
-) -> int:
-    """The row whose opposite move lowers the objective most, among slopes above `goal`; or -1."""
-    best, lead = -1, signs[i] * shortfalls[i]
-    for row in range(len(signs)):
-        slope = lead - signs[row] * shortfalls[row]
-        gain = slope * slope / _curvature(line, diagonal, signs, i, row)
-        may_move = _room(upper[row], multipliers[row], -signs[row]) > 0
-        best = max(best, _ranked(gain if may_move & (slope > goal) else -1.0, row))
-    return best & _ROW_BITS if best >= 0 else -1
+    slope: Any, block: Any, diagonal: Any, sign: Any, product: Any, *leader: Any
+) -> Any:
+    """Twice the fall in the objective, were there no bounds."""
+    lead, own, twice_sign, least, zero = leader
+    gain = (lead + block - slope).maximum(zero)
+    return gain * gain / (own + diagonal - twice_sign * sign * product).maximum(least)
 
 
-@subkernel
-def _ranked(value: float, row: int) -> int:
-    """An integer that sorts as `value` does, with `row` in its last bits.
-
-    A search for the largest integer compiles to vector instructions, unlike an argmax of floats.
-    """
-    bits = np.float64(value).view(np.int64)
-    return int(((bits if bits >= 0 else bits ^ ((1 << 63) - 1)) & ~_ROW_BITS) | row)
-
-
-@subkernel
-def _room(upper: float, multiplier: float, sense: float) -> float:
-    return upper - multiplier if sense > 0 else multiplier
-
-
-@subkernel
-def _curvature(line: Floats, diagonal: Floats, signs: Floats, i: int, j: int) -> float:
-    both = diagonal[i] + diagonal[j]
-    return float(max(both - 2 * signs[i] * signs[j] * line[j], MIN_PROXIMAL_WEIGHT * both))
-
-
-@subkernel
-def _move(
-    matrix: Floats, upper: Floats, multipliers: Floats, shortfalls: Floats, row: int, change: float
-) -> None:
-    before = multipliers[row]
-    multipliers[row] = upper[row] if change >= upper[row] - before else max(before + change, 0.0)
-    add(shortfalls, before - multipliers[row], matrix[row])
+@vectorised
+def _update_slopes(slope: Any, sign: Any, p: Any, a: Any, q: Any, b: Any) -> Any:
+    return (slope - sign * (p * a + q * b),)

@@ -1,6 +1,6 @@
 """Emitting vector instructions as LLVM IR, for the primitives in simd.py and products.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -9,6 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 INDEX = ir.IntType(64)
+# Sweeps take this many entries at a time on every processor, and so round alike.
+STRIDE = 8
 _LANE_INDEX = ir.IntType(32)
 
 
@@ -60,12 +62,16 @@ class Lanes:
         second = (other or self).value
         return Lanes(self.builder, self.builder.shuffle_vector(self.value, second, order))
 
+    def folded_to(self, count: int, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> "Lanes":
+        """The `count` lanes that are left after combining halves again and again."""
+        if self.count == count:
+            return self
+        low, high = self.pick(range(self.count // 2)), self.pick(range(self.count // 2, self.count))
+        return combine(low, high).folded_to(count, combine)
+
     def folded(self, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> Any:
-        """The IR number that is left after combining halves again and again."""
-        if self.count == 1:
-            return self.builder.extract_element(self.value, INDEX(0))
-        half = self.count // 2
-        return combine(self.pick(range(half)), self.pick(range(half, self.count))).folded(combine)
+        """The IR number that combines all the lanes."""
+        return self.builder.extract_element(self.folded_to(1, combine).value, INDEX(0))
 
 
 class Sum:
@@ -78,6 +84,10 @@ class Sum:
     def add(self, term: Lanes) -> None:
         """Add `term` to it."""
         self.builder.store((self.lanes + term).value, self.slot)
+
+    def raise_to(self, floor: Lanes) -> None:
+        """Make it a running maximum instead. NaN is passed over."""
+        self.builder.store(floor.maximum(self.lanes).value, self.slot)
 
     @property
     def lanes(self) -> Lanes:
@@ -129,9 +139,21 @@ class Span(NamedTuple):
         hints = for_reading, keep_near, as_data
         _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
+    def read(self, operand: Any) -> Lanes:
+        """These entries of an array, or a number in every lane."""
+        return self.filled(operand) if isinstance(operand, ir.Value) else self.load(operand.data)
+
     def filled(self, scalar: Any) -> Lanes:
         """A number in every lane."""
         return Lanes(self.builder, broadcast(self.builder, scalar, self.width))
+
+
+def spans(builder: Any, start: Any, stop: Any, width: int) -> Iterator[Span]:
+    """Emit the caller's loop body twice: in a loop over whole spans, and for what is left."""
+    whole = builder.add(start, builder.and_(builder.sub(stop, start), INDEX(-width)))
+    with cgutils.for_range_slice(builder, start, whole, INDEX(width)) as (at, _):
+        yield Span(builder, at, width)
+    yield Span(builder, whole, width).until(stop)
 
 
 def broadcast(builder: Any, scalar: Any, count: int) -> Any:
@@ -148,7 +170,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def primitive(name: str, emit: Callable[..., Any]) -> Any:
     """A function for kernels, whose code is `emit(builder, native lanes, *arguments)`.
 
-    It takes C-ordered arrays and numbers, and returns the float64 that `emit` does, or 0.
+    It takes C-ordered arrays, numbers and None, and returns the float64 that `emit` does, or 0.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -156,7 +178,7 @@ def primitive(name: str, emit: Callable[..., Any]) -> Any:
         arguments = [
             context.make_array(kind)(context, builder, value)
             if isinstance(kind, types.Array)
-            else value
+            else (None if kind is types.none else value)
             for kind, value in pairs
         ]
         return emit(builder, native_lanes(context), *arguments) or ir.DoubleType()(0)

@@ -1,31 +1,83 @@
-"""Products of a C-ordered matrix with a vector, for kernels, several rows at a time."""
+"""Products with a C-ordered matrix, for kernels, several rows at a time."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, primitive
+from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, primitive, spans
+
+# As many sums as fit in sixteen registers beside their operands.
+TILE_ROWS, TILE_COLUMNS = 3, 4
+# Short rows are asked for this many numbers early, which hides the wait for memory.
+_LOOK_AHEAD = 1024
 
 
 def _emit_times(
     builder: Any, native: int, out: Any, matrix: Any, vector: Any, picks: Any = None
 ) -> None:
-    last, width = builder.sub(out.nitems, INDEX(1)), vector.nitems
-    stride = builder.extract_value(matrix.shape, 1)
-    whole = builder.and_(width, INDEX(-native))
     with cgutils.for_range_slice(builder, INDEX(0), out.nitems, INDEX(native)) as (first, _):
-        # A short last group repeats its last row, which needs no branches.
-        wanted = [builder.add(first, INDEX(k)) for k in range(native)]
-        places = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in wanted]
-        rows = [i if picks is None else builder.load(builder.gep(picks.data, [i])) for i in places]
-        lines = [builder.gep(matrix.data, [builder.mul(row, stride)]) for row in rows]
-        sums = [Sum(builder, native) for _ in lines]
-        with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(native)) as (start, _):
-            _accumulate(sums, lines, vector, Span(builder, start, native))
-        _accumulate(sums, lines, vector, Span(builder, whole, native).until(width))
-        totals = _totals([total.lanes for total in sums])
-        _store_group(Span(builder, first, native), places, out, totals)
+        places = _group(builder, first, native, out.nitems)
+        lines, sums = _lines(builder, matrix, places, picks), [Sum(builder, native) for _ in places]
+        for span in spans(builder, INDEX(0), vector.nitems, native):
+            _accumulate(sums, lines, vector, span)
+        _store_group(Span(builder, first, native), places, out, _totals([s.lanes for s in sums]))
+
+
+def _emit_centred_times(
+    builder: Any, native: int, out: Any, matrix: Any, centre: Any, vector: Any, picks: Any
+) -> Any:
+    furthest = Sum(builder, native)
+    ahead = builder.and_(builder.udiv(INDEX(_LOOK_AHEAD), vector.nitems), INDEX(-native))
+    with cgutils.for_range_slice(builder, INDEX(0), out.nitems, INDEX(native)) as (first, _):
+        places = _group(builder, first, native, out.nitems)
+        later = _group(builder, builder.add(first, ahead), native, out.nitems)
+        lines, coming = (_lines(builder, matrix, group, picks) for group in (places, later))
+        sums, squares = ([Sum(builder, native) for _ in lines] for _ in range(2))
+        for span in spans(builder, INDEX(0), vector.nitems, native):
+            middle, factors = span.load(centre.data), span.load(vector.data)
+            for total, square, line, next_line in zip(sums, squares, lines, coming, strict=True):
+                span.prefetch(next_line)
+                values = span.load(line) - middle
+                total.add(values * factors)
+                square.add(values * values)
+        _store_group(Span(builder, first, native), places, out, _totals([s.lanes for s in sums]))
+        furthest.raise_to(_totals([square.lanes for square in squares]))
+    return furthest.lanes.folded(Lanes.maximum)
+
+
+def _emit_add_tile(
+    builder: Any, native: int, gram: Any, matrix: Any, row: Any, column: Any, start: Any, stop: Any
+) -> None:
+    count = builder.extract_value(matrix.shape, 0)
+    lefts = _lines(builder, matrix, _group(builder, row, TILE_ROWS, count))
+    rights = _lines(builder, matrix, _group(builder, column, TILE_COLUMNS, count))
+    sums = [[Sum(builder, native) for _ in rights] for _ in lefts]
+
+    for span in spans(builder, start, stop, native):
+        factors = [span.load(line) for line in lefts]
+        for k, line in enumerate(rights):
+            values = span.load(line)
+            for totals, factor in zip(sums, factors, strict=True):
+                totals[k].add(values * factor)
+    for k, totals in enumerate(sums):
+        above = builder.mul(builder.add(row, INDEX(k)), builder.extract_value(gram.shape, 1))
+        span = Span(builder, builder.add(above, column), TILE_COLUMNS)
+        lanes = _totals([total.lanes.folded_to(TILE_COLUMNS, Lanes.__add__) for total in totals])
+        span.store(gram.data, span.load(gram.data) + lanes)
+
+
+def _group(builder: Any, first: Any, size: int, count: Any) -> list[Any]:
+    """`size` rows from `first`. A short last group repeats its last row, and needs no branches."""
+    last, wanted = builder.sub(count, INDEX(1)), [builder.add(first, INDEX(k)) for k in range(size)]
+    return [builder.select(builder.icmp_signed("<", i, last), i, last) for i in wanted]
+
+
+def _lines(builder: Any, matrix: Any, places: list[Any], picks: Any = None) -> list[Any]:
+    """The addresses of the rows at `places`, or of those that `picks` names there."""
+    rows = [i if picks is None else builder.load(builder.gep(picks.data, [i])) for i in places]
+    stride = builder.extract_value(matrix.shape, 1)
+    return [builder.gep(matrix.data, [builder.mul(row, stride)]) for row in rows]
 
 
 def _accumulate(sums: list[Sum], lines: list[Any], vector: Any, span: Span) -> None:
@@ -46,12 +98,12 @@ def _totals(vectors: list[Lanes], step: int = 1) -> Lanes:
 
 
 def _emit_solve_triangle(builder: Any, native: int, triangle: Any, vector: Any) -> None:
-    size, stride = vector.nitems, builder.extract_value(triangle.shape, 1)
+    size = vector.nitems
     with cgutils.for_range_slice(builder, size, INDEX(0), INDEX(-4), inc=False) as (stop, _):
         # The top block may be short. It repeats row 0, whose true value is stored last.
         wanted = [builder.add(stop, INDEX(k - 4)) for k in range(4)]
         rows = [builder.select(builder.icmp_signed(">", i, INDEX(0)), i, INDEX(0)) for i in wanted]
-        lines = [builder.gep(triangle.data, [builder.mul(row, stride)]) for row in rows]
+        lines = _lines(builder, triangle, rows)
         places, sums = [Span(builder, row, 1) for row in rows], [Sum(builder, 4) for _ in rows]
         last = builder.sub(size, INDEX(4))
         with cgutils.for_range_slice(builder, last, wanted[3], INDEX(-4), inc=False) as (start, _):
@@ -84,3 +136,11 @@ solve_triangle = primitive("solve_triangle", _emit_solve_triangle)
 
 times = primitive("times", _emit_times)
 """times(out, matrix, vector, picks=None): outᵢ = matrix[picksᵢ]·vector, or matrix[i]·vector."""
+
+centred_times = primitive("centred_times", _emit_centred_times)
+"""centred_times(out, matrix, centre, vector, picks) is `times` on the rows less `centre`, and
+returns their largest squared length."""
+
+add_tile = primitive("add_tile", _emit_add_tile)
+"""add_tile(gram, matrix, row, column, start, stop) adds the inner products of matrix[:, start:stop]
+to the tile of `gram` whose corner is [row, column]. `gram` must have room for the whole tile."""

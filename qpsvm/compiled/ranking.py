@@ -4,6 +4,8 @@ A number is *tagged* by writing its position over its last bits. Tagged numbers 
 six digits, so a plain maximum also says where it came from.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,21 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, broadcast, primitive
+from qpsvm.compiled.lanes import (
+    INDEX,
+    STRIDE,
+    Lanes,
+    Span,
+    Sum,
+    broadcast,
+    primitive,
+    spans,
+    vector_of,
+)
 
 _TAG = (1 << 32) - 1
-# Stands in for −∞, which a tag would turn into NaN.
-LOWEST = -1e300
+# Stands in for −∞, which a tag would turn into NaN. Its own tag is 0.
+LOWEST = -(2.0**1000)
 
 
 @subkernel
@@ -34,6 +46,24 @@ def _tagged(span: Span, lanes: Lanes) -> Lanes:
     return Lanes(builder, builder.bitcast(builder.or_(bits, positions), lanes.value.type))
 
 
+def _emit_largest(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
+    largest, lowest = Sum(builder, STRIDE), vector_of(STRIDE)([LOWEST] * STRIDE)
+    builder.store(lowest, largest.slot)
+    for span in spans(builder, INDEX(0), operands[0].nitems, STRIDE):
+        tagged = _tagged(span, formula(*map(span.read, operands))).value
+        counted = tagged if span.mask is None else builder.select(span.mask, tagged, lowest)
+        largest.raise_to(Lanes(builder, counted))
+    return largest.lanes.folded(Lanes.maximum)
+
+
+def maximised(formula: Callable[..., Any]) -> Any:
+    """Turn a formula for one element into a primitive that returns its largest value, tagged.
+
+    Arguments are as in simd.py. The result is LOWEST if no finite value is above that.
+    """
+    return primitive(formula.__name__, partial(_emit_largest, formula))
+
+
 def _emit_tag_excess(builder: Any, native: int, values: Any, floors: Any, ceilings: Any) -> Any:
     largest = Sum(builder, native)
     with cgutils.for_range_slice(builder, INDEX(0), values.nitems, INDEX(native)) as (start, _):
@@ -42,7 +72,7 @@ def _emit_tag_excess(builder: Any, native: int, values: Any, floors: Any, ceilin
         excess = (span.load(floors.data) - value).maximum(value - span.load(ceilings.data))
         tagged = _tagged(span, excess.maximum(lowest))
         span.store(values.data, tagged)
-        builder.store(tagged.maximum(largest.lanes).value, largest.slot)
+        largest.raise_to(tagged)
     return largest.lanes.folded(Lanes.maximum)
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.gram import Gram, rows_of_gram
-from qpsvm.activeset.matrix_free import SparseRows
+from qpsvm.activeset.sparse_rows import SparseRows
+from qpsvm.activeset.wide_rows import WideRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import assign_centred, squared_distance
@@ -22,7 +23,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.subproblem import WorkingSet
-from qpsvm.tolerances import LARGEST_SPREAD, SMALLEST_SPREAD
+from qpsvm.tolerances import LARGE_OFFSET, LARGEST_SPREAD, SMALLEST_SPREAD
 
 # The mean of this many rows places the centre well enough.
 _CENTRING_ROWS = 128
@@ -78,6 +79,30 @@ class SparseForm:
         return self.frame.hyperplane(w, offset)
 
 
+class WideForm:
+    """Nearly orthogonal dense rows, for the matrix-free route. `stored` is the form to turn to."""
+
+    def __init__(
+        self,
+        block: Floats,
+        working: WorkingSet,
+        intercept: bool,
+        stored: Callable[[], "GramForm"],
+        settings: Settings,
+    ) -> None:
+        some = block[:: 1 + 4 * len(block) // _CENTRING_ROWS]
+        self.centre = centre = some.mean(axis=0) if intercept else np.zeros(block.shape[1])
+        spread = float(np.linalg.norm(some[::4] - centre, axis=1).mean())
+        if np.linalg.norm(centre) > LARGE_OFFSET * spread:
+            block, centre = block - centre, np.zeros_like(centre)
+        self.lift, self.stored = spread * intercept, stored
+        self.geometry = WideRows(block, 1.0 * working.signs, centre, spread, settings)
+
+    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
+        """The data's separator for a solution here."""
+        return Hyperplane(self.centre, self.geometry.image(multipliers), offset)
+
+
 class GramForm:
     """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
 
@@ -117,7 +142,7 @@ class GramForm:
         return self.expand(multipliers, offset, at_mean, norm)
 
 
-Form = DenseForm | SparseForm | GramForm
+Form = DenseForm | SparseForm | WideForm | GramForm
 
 
 def check_spread(spread: float, values: Array) -> None:

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import add_and_widen, add_centred, centred_dot, fill
+from qpsvm.compiled.products import centred_times
+from qpsvm.compiled.simd import add, add_centred, add_four_and_widen, fill
 from qpsvm.compiled.threads import blocks
 
 # Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
@@ -107,20 +108,20 @@ def accumulate(
     X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, reach: Floats
 ) -> None:
     """Add to the two results of `weighted_sum`."""
-    for start in range(0, len(total), _STRIP):
-        strip = slice(start, start + _STRIP)
-        for i in range(len(rows)):
-            add_and_widen(total[strip], reach[strip], weights[i], X[rows[i]][strip], centre[strip])
+    last = len(rows) - 1
+    for i in range(0, len(rows), 4):
+        # A short last group repeats its last row, with no weight.
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        p, q, r, s = weights[i], weights[j] * (j > i), weights[k] * (k > j), weights[m] * (m > k)
+        a, b, c, d = X[rows[i]], X[rows[j]], X[rows[k]], X[rows[m]]
+        add_four_and_widen(total, reach, centre, p, a, q, b, r, c, s, d)
 
 
 @kernel
 def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> None:
     """Evaluate a hyperplane on C-ordered rows."""
-    fill(scores, offset)
-    for start in range(0, len(w), _STRIP):
-        strip = slice(start, start + _STRIP)
-        for i in range(len(X)):
-            scores[i] += centred_dot(X[i][strip], centre[strip], w[strip])
+    centred_times(scores, X, centre, w, None)
+    add(scores, 1.0, offset)
 
 
 @kernel

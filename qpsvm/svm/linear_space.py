@@ -1,17 +1,28 @@
 """Sizing and conditioning working sets in the data's own features."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.panels import check_deadline, inner_products
+from qpsvm.activeset.wide_rows import suits_products
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.threads import blocks
-from qpsvm.memory import require_memory
+from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.forms import DenseForm, Form, Frame, GramForm, SparseForm, check_spread, condition
+from qpsvm.svm.forms import (
+    DenseForm,
+    Form,
+    Frame,
+    GramForm,
+    SparseForm,
+    WideForm,
+    check_spread,
+    condition,
+)
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
@@ -73,7 +84,7 @@ class LinearSpace(NamedTuple):
             if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
                 block = sparse.csr_array(block)
             elif self._suits_gram(working, effort):
-                return self._gram_form(block, working, settings)
+                return self._wide_form(block, working, settings)
         centre = self._centre(block, working, effort)
         means = [weighted_sum(fetched.X, p.rows, p.shares, centre)[0] for p in working.pools]
         if not sparse.issparse(block):
@@ -148,7 +159,16 @@ class LinearSpace(NamedTuple):
         check_spread(spread, rows[:, :width])
         return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
 
-    def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
+    def _wide_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
+        stored = partial(self._gram_form, block, working, settings)
+        if not (suits_products(block, self.intercept) and fits_in_memory(12 * block.size)):
+            return stored()
+        form = WideForm(block, working, self.intercept, stored, settings)
+        self._check(squares := form.geometry.diagonal)
+        check_spread(math.sqrt(squares.mean()), block)
+        return form
+
+    def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> GramForm:
         _require_gram(len(block))
         shifted, gram = block, inner_products(block, settings.deadline)
         if self.intercept and not gram.mean() * (1 + LARGE_OFFSET**-2) < gram.diagonal().mean():

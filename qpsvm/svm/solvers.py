@@ -17,7 +17,7 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
-from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm
+from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm, WideForm
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
 from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
 
@@ -83,6 +83,12 @@ def solve_exactly(
     form: Form, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     """The answer by block pivoting where that suits, and else by the pivot loop; and the steps."""
+    if isinstance(form, WideForm):
+        trial, steps = _by_blocks(form, working, effort, settings)
+        if trial.status != Status.inaccurate:
+            return trial, steps
+        trial, more = solve_exactly(form.stored(), working, effort, settings.after(steps))
+        return trial, steps + more
     if effort == Effort.COLD:
         return _by_pivots(form, working, pivot_from, settings, None)
     matrix_free, steps = isinstance(form, SparseForm), 0
@@ -104,7 +110,7 @@ def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
 
 
 def _by_blocks(
-    form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
+    form: GramForm | SparseForm | WideForm, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     dual = GramDual(
         form.geometry,

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import centred_dot, prefetch, squared_distance
-from qpsvm.compiled.threads import blocks, map_in_threads
+from qpsvm.compiled.products import centred_times
+from qpsvm.compiled.threads import WORTH_A_THREAD, blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
@@ -32,7 +32,6 @@ Result = TypeVar("Result")
 # A pass takes this many numbers at a time: some milliseconds of work for one thread.
 _BLOCK = 1 << 22
 _MAX_BLOCK_ROWS = 1 << 17
-_WORTH_A_THREAD = 1 << 19
 # Sampled rows are slower to reach, and some layouts must copy them.
 _SAMPLED_BLOCK = 1 << 20
 # Working on one more row costs about as much as scoring this many, so long passes return more
@@ -42,8 +41,6 @@ _SCORED_PER_KEPT, _MOST_EXTRA = 1000, 4
 _WAVE = 32
 # Each sample is up to this many times the last.
 _GROWTH = 14
-# Short rows are asked for this many numbers early, which hides the wait for memory.
-_LOOK_AHEAD = 512
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -129,7 +126,7 @@ def map_in_waves(
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
     if isinstance(separator, Hyperplane):
-        halves = max(count // 2 + 1, _WORTH_A_THREAD // width)
+        halves = max(count // 2 + 1, WORTH_A_THREAD // width)
         size, per_wave = min(numbers // width, halves), _WAVE
     else:  # BLAS has the cores, and a callable may not be safe in threads.
         size, per_wave = numbers // (width + len(separator.coefficients) // 8), 1
@@ -283,15 +280,14 @@ def _score_in_place(
 
     Returns their largest distance from the centre, or NaN unless all scores are finite.
     """
-    nan_if_any, squared, ahead = 0.0, 0.0, 1 + _LOOK_AHEAD // X.shape[1]
+    if len(rows):
+        squared = centred_times(scores, X, centre, w, rows[start:])
+    else:
+        squared = centred_times(scores, X[start:], centre, w, None)
+    finite = True
     for i in range(len(scores)):
-        row, later = start + i, start + min(i + ahead, len(scores) - 1)
-        if len(rows):
-            row, later = rows[row], rows[later]
-        if X.shape[1] < _LOOK_AHEAD:
-            prefetch(X[later])
-        score = centred_dot(X[row], centre, w) + offset
-        squared = max(squared, squared_distance(X[row], centre))
-        nan_if_any += 0.0 * score
-        scores[i] = score * signs[row] if signs[row] else np.inf
-    return math.sqrt(squared) + nan_if_any
+        at = np.uint64(start + i)
+        score, sign = scores[i] + offset, signs[np.uint64(rows[at]) if len(rows) else at]
+        finite &= abs(score) < np.inf
+        scores[i] = score * sign if sign else np.inf
+    return math.sqrt(squared) if finite else np.nan

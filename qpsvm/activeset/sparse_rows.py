@@ -1,9 +1,8 @@
 """Q = rows·rowsᵀ for sparse rows, in memory proportional to their non-zeros."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from qpsvm.activeset.conjugate import IterativeFace
 from qpsvm.activeset.geometry import Face, GramDual
 from qpsvm.activeset.gram import FactoredFace
 from qpsvm.arrays import Array, Floats, Indices, Matrix
@@ -11,9 +10,8 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import EPS
 
-# Block pivoting repeats a solve until the face is tight, so each need only gain this factor.
-_GAIN = 0.03
-_MAX_ITERATIONS = 500
+# What conjugate gradients aim for, and may take. These faces change often, so that is little.
+_GAIN, _MAX_ITERATIONS = 0.03, 500
 # Up to this many rows, a face is factored.
 _QUICKER_FACTORED = 128
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
@@ -68,8 +66,14 @@ class SparseRows:
             block = (chosen @ chosen.T).toarray()
             block.flat[:: len(rows) + 1] += weight
             return FactoredFace(block, border, self.settings.deadline)
-        scaling = 1 / (self.diagonal[rows] + weight)
-        return _IterativeFace(chosen, weight, border, scaling, self.settings)
+        columns, limits = chosen.T, (_GAIN, _MAX_ITERATIONS, self.settings)
+        return IterativeFace(
+            lambda weights: chosen @ (columns @ weights),
+            self.diagonal[rows],
+            weight,
+            border,
+            *limits,
+        )
 
 
 def _hinge_shift(dual: GramDual, shortfalls: Floats) -> float:
@@ -81,39 +85,6 @@ def _hinge_shift(dual: GramDual, shortfalls: Floats) -> float:
     passed, level = np.cumsum(dual.upper[order]), dual.upper[dual.border > 0].sum()
     flat = passed.searchsorted(level * (1 + len(order) * EPS * np.array([-1, 1])))
     return float(kinks[order.take(flat, mode="clip")].mean())
-
-
-class _IterativeFace(NamedTuple):
-    """Conjugate gradients, scaled by the diagonal and projected onto the equality."""
-
-    rows: Matrix
-    weight: float
-    border: Floats
-    scaling: Floats
-    settings: Settings
-
-    def move(self, shortfalls: Floats, imbalance: float) -> tuple[Floats, float]:
-        rows, weight, border, scaling, settings = self
-        columns = rows.T
-        along = scaling * border / (border @ (scaling * border) or 1.0)
-        move = -imbalance * along
-        residual = shortfalls - rows @ (columns @ move) - weight * move
-        direction, shift, size, goal = np.zeros(len(move)), 0.0, 1.0, None
-        for _ in range(_MAX_ITERATIONS):
-            absorbed = float(along @ residual)
-            shift += absorbed
-            residual -= absorbed * border
-            scaled = scaling * residual
-            before, size = size, residual @ scaled
-            goal = _GAIN**2 * size if goal is None else goal
-            if not size > goal or not settings.seconds_left:
-                break
-            direction = scaled + (size / before) * direction
-            image = rows @ (columns @ direction) + weight * direction
-            length = size / (direction @ image)
-            move += length * direction
-            residual -= length * image
-        return move, shift
 
 
 @kernel
