@@ -45,7 +45,7 @@ def inner_products(rows: Array, deadline: float) -> Array:
 
 
 def _tiled_products(rows: Floats) -> Floats:
-    """BLAS shares out rows, which leaves its threads idle when they are few. This shares columns."""
+    """BLAS shares out rows, which leaves threads idle when they are few. This shares columns."""
     count, width = rows.shape
     parts = shares(width, count**2 // _PRODUCTS_PER_READ)
     sums = np.zeros((len(parts), count + TILE_ROWS, count + TILE_COLUMNS))

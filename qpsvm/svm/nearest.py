@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import NO_ROWS, Floats, Indices
+from qpsvm.arrays import Floats, Indices
+from qpsvm.compiled.jit import kernel
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.tolerances import RESERVE_DOUBT
 
 # A full pass sets aside one row in this many.
 RESERVED = 16
-# The cut for a block's lowest scores is estimated from one score in this many.
-_THINNING = 8
+# A cut is estimated from scores thinned until it has about this rank among them.
+_RANK = 80
 _LARGEST = np.finfo(float).max
 
 
@@ -23,27 +24,66 @@ class Nearest(NamedTuple):
     on_margin: Indices
 
 
-def nearest_in_block(scores: Floats, count: int, band: float, ceiling: float = np.inf) -> Nearest:
-    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions.
+def nearest_in_block(scores: Floats, count: int, band: float) -> Nearest:
+    """The `count` lowest signed scores, and the rows within `band` of 1, by their positions."""
+    return lowest(under_cut(scores, 0, count, band, cut_for(scores, count, count))[0], count)
 
-    Rows above `ceiling` are not wanted, because other blocks have enough that are lower.
+
+def cut_for(scores: Floats, count: int, aim: int) -> float:
+    """A score that about `aim` rows are under, and very likely `count`."""
+    aim = max(aim, 3 * count // 2)
+    thinning = 1 + aim // _RANK
+    return _ranked(scores[::thinning], aim // thinning)
+
+
+def under_cut(
+    scores: Floats, first_row: int, count: int, band: float, cut: float
+) -> tuple[Nearest, float]:
+    """The rows at or under a cut, in order, and that cut.
+
+    It is `cut`, raised if need be to take in `count` rows and those within `band` of 1.
     """
-    cut = ceiling
-    if cut == np.inf and len(scores) > 4 * _THINNING * count:
-        cut = _ranked(scores[::_THINNING], 3 * count // (2 * _THINNING) + 4)
-    near = _under(scores, cut, band) if cut < np.inf else NO_ROWS
-    if len(near) < count and ceiling == np.inf:
-        near = _under(scores, _ranked(scores, count), band)
-    low = scores[near]
-    return lowest(Nearest(near, low, near[np.abs(low - 1) <= band]), count)
+    cut = min(max(cut, 1 + band), _LARGEST)
+    size = _count_under(scores, cut)
+    if size < count:
+        return under_cut(scores, first_row, 0, band, _ranked(scores, count))
+    (rows, on_margin), low = np.empty((2, size + 1), np.int64), np.empty(size + 1)
+    n_on_margin = _list_under(scores, first_row, cut, band, rows, low, on_margin)
+    return Nearest(rows[:size], low[:size], on_margin[:n_on_margin].copy()), cut
 
 
 def _ranked(scores: Floats, rank: int) -> float:
     return float(np.partition(scores, rank)[rank]) if len(scores) > rank else np.inf
 
 
-def _under(scores: Floats, cut: float, band: float) -> Indices:
-    return np.flatnonzero(scores <= min(max(cut, 1 + band), _LARGEST))
+@kernel
+def _count_under(scores: Floats, cut: float) -> int:
+    size = 0
+    for i in range(len(scores)):
+        size += scores[i] <= cut
+    return size
+
+
+@kernel
+def _list_under(
+    scores: Floats,
+    first_row: int,
+    cut: float,
+    band: float,
+    rows: Indices,
+    low: Floats,
+    on_margin: Indices,
+) -> int:
+    """Fill the lists, which have one spare place, and return the length of the last."""
+    size = n_on_margin = np.uint64(0)
+    for i in range(len(scores)):
+        rows[size] = i
+        size += np.uint64(scores[i] <= cut)
+    for k in range(size):
+        low[k] = scores[np.uint64(rows[k])]
+        on_margin[n_on_margin] = rows[k] = rows[k] + first_row
+        n_on_margin += np.uint64(abs(low[k] - 1) <= band)
+    return int(n_on_margin)
 
 
 def merged(parts: list[Nearest], count: int) -> Nearest:
@@ -80,17 +120,6 @@ class Reserve(NamedTuple):
         shifted = abs(later.w @ moved + later.offset - factor * offset)
         size = later.norm * (self.radius + np.linalg.norm(moved)) + abs(later.offset)
         return float(factor * self.ceiling - turned - shifted - RESERVE_DOUBT * size)
-
-
-def reserve_of(
-    plane: Hyperplane, scores: Floats, first_row: int, band: float, radius: float
-) -> Reserve | None:
-    """Set aside a block's lowest rows, unless ties make them too many."""
-    thinned = scores[::RESERVED]
-    ceiling = max(_ranked(thinned, len(thinned) // RESERVED), 1 + band)
-    rows = _under(scores, ceiling, band)
-    few = len(rows) * RESERVED <= 4 * len(scores)
-    return Reserve(plane, rows + first_row, ceiling, radius) if few else None
 
 
 def joined(parts: list[Reserve]) -> Reserve:

@@ -21,10 +21,11 @@ from qpsvm.svm.nearest import (
     RESERVED,
     Nearest,
     Reserve,
+    cut_for,
     joined,
+    lowest,
     merged,
-    nearest_in_block,
-    reserve_of,
+    under_cut,
 )
 
 Result = TypeVar("Result")
@@ -199,15 +200,17 @@ class ArraySource:
 
         def search(block: slice) -> tuple[Nearest, Reserve | None]:
             scores, radius = self._signed_scores(separator, rows, block)
-            names, reserve = None if rows is None else rows[block], None
-            if reserving and radius < np.inf and isinstance(separator, Hyperplane):
-                reserve = reserve_of(separator, scores, block.start, band, radius)
-            if reserve is not None and len(reserve.rows) >= count:
-                names, scores = reserve.rows, scores[reserve.rows - block.start]
-            at, low, on_margin = nearest_in_block(scores, count, band, ceiling)
-            if names is None:
-                return Nearest(at + block.start, low, on_margin + block.start), reserve
-            return Nearest(names[at], low, names[on_margin]), reserve
+            aim = len(scores) // RESERVED if reserving and radius < np.inf else 0
+            needed = count if aim or ceiling == np.inf else 0
+            cut = cut_for(scores, count, aim) if needed else ceiling
+            low, cut = under_cut(scores, block.start, needed, band, cut)
+            if rows is not None:
+                low = Nearest(rows[low.rows], low.scores, rows[low.on_margin])
+            if len(low.rows) > 4 * max(aim, count):  # A poor separator, or ties.
+                return lowest(low, count), None
+            if aim and isinstance(separator, Hyperplane):
+                return low, Reserve(separator, low.rows, cut, radius)
+            return low, None
 
         for parts in self._pass(rows, search, separator):
             found = merged([found, *(part for part, _ in parts)], count)
