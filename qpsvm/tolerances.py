@@ -34,6 +34,8 @@ SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
 # A float32 product with a change in the multipliers is good enough to judge a step, until steps are
 # this small beside that change. One with a change this small beside them always is.
 SINGLE_STEP, SINGLE_DRIFT = 1e-2, 1e-5
+# Its largest error, relative to its largest term.
+SINGLE_ERROR = 1e-6
 
 # General QPs
 

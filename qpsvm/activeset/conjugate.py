@@ -13,7 +13,7 @@ class IterativeFace(NamedTuple):
     """Conjugate gradients, scaled by the diagonal and projected onto the equality.
 
     Block pivoting repeats a solve until the face is tight, so each need only cut the residual by
-    `gain`, and takes at most `allowed` products.
+    `gain`, or down to the `noise` in the shortfalls, and takes at most `allowed` products.
     """
 
     product: Callable[[Floats], Floats]
@@ -23,9 +23,10 @@ class IterativeFace(NamedTuple):
     gain: float
     allowed: int
     settings: Settings
+    noise: Callable[[], float] = float
 
     def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
-        product, diagonal, weight, border, gain, allowed, settings = self
+        product, diagonal, weight, border, gain, allowed, settings, noise = self
         scaling = 1 / (diagonal + weight)
         along = scaling * border / (border @ (scaling * border) or 1.0)
         move, residual = -imbalance * along, shortfalls.copy()
@@ -37,7 +38,7 @@ class IterativeFace(NamedTuple):
             scaled = scaling * residual
             before, size = size, residual @ scaled
             # A residual's largest entry is a few times its typical one.
-            goal = goal or max(gain**2 * size, (slack / 8) ** 2 * scaling.sum())
+            goal = goal or max(gain**2 * size, (max(slack, noise()) / 8) ** 2 * scaling.sum())
             if not size > goal or not settings.seconds_left:
                 break
             direction = scaled + (size / before) * direction

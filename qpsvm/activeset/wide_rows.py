@@ -17,7 +17,7 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import squared_distance
 from qpsvm.compiled.threads import blocks, map_in_threads, shares
 from qpsvm.qp.settings import Settings
-from qpsvm.tolerances import SINGLE_DRIFT, SINGLE_STEP
+from qpsvm.tolerances import SINGLE_DRIFT, SINGLE_ERROR, SINGLE_STEP
 
 # Forming Q costs as much as one product for this many of its rows.
 _ROWS_PER_PRODUCT = 12
@@ -103,8 +103,14 @@ class WideRows:
     def face(self, rows: Indices, weight: float, border: Floats) -> Face:
         if self.allowed <= 0:
             raise np.linalg.LinAlgError("products converge too slowly on these rows")
-        product, diagonal = partial(self._product, rows), self.diagonal[rows]
-        return IterativeFace(product, diagonal, weight, border, _GAIN, self.allowed, self.settings)
+        limits = (_GAIN, self.allowed, self.settings, self._noise)
+        return IterativeFace(
+            partial(self._product, rows), self.diagonal[rows], weight, border, *limits
+        )
+
+    def _noise(self) -> float:
+        """The error in the last result of `times`."""
+        return SINGLE_ERROR * float((np.abs(self._last - self._anchor) * self.diagonal).max())
 
     def _product(self, rows: Indices | slice, weights: Floats) -> Floats:
         """Q[rows, rows]·weights, to float32's accuracy."""

@@ -55,7 +55,7 @@ class Hyperplane(NamedTuple):
         return scores
 
     def _sparse_scores(self, X: Matrix) -> Floats:
-        centred = np.flatnonzero(self.centre)
+        centred = np.flatnonzero((self.centre != 0) & (self.w != 0))
         if not len(centred):
             return np.asarray(X @ self.w + self.offset)
         scores = np.asarray(X @ np.where(self.centre == 0, self.w, 0.0))
@@ -86,7 +86,7 @@ def weighted_sum(
 ) -> tuple[Floats, Floats]:
     """Σ weightsᵢ(X[rowsᵢ] − centre), and each feature's largest distance from the centre."""
     total, reach = np.zeros((2, X.shape[1]))
-    if sparse.issparse(X):
+    if sparse.issparse(X) and len(rows) * X.shape[1] > _COPY_BLOCK:
         chosen, centred = X[rows], np.flatnonzero(centre)
         total += chosen.T @ weights
         np.maximum.at(reach, chosen.indices, np.abs(chosen.data))
@@ -94,7 +94,7 @@ def weighted_sum(
             part = dense(chosen[:, centred])
             everyone = np.arange(len(rows))
             total[centred], reach[centred] = weighted_sum(part, everyone, weights, centre[centred])
-    elif _is_readable(X) and X.flags.c_contiguous:
+    elif isinstance(X, np.ndarray) and _is_readable(X) and X.flags.c_contiguous:
         accumulate(X, rows, weights, centre, total, reach)
     else:
         for block in blocks(len(rows), _COPY_BLOCK // X.shape[1]):
