@@ -72,7 +72,8 @@ def recorded_cuts(kind):
 def test_cutting_plane(benchmark, kind, solver):
     arrays = recorded_cuts(kind)
     benchmark.group = f"1,000 cuts, {kind}"
-    x = benchmark.pedantic(peers.CUTS[solver], arrays, rounds=3 if solver == "qpsvm" else 1)
+    is_quick = solver == "qpsvm" or (solver, kind) == ("DAQP", "projection")
+    x = benchmark.pedantic(peers.CUTS[solver], arrays, rounds=7 if is_quick else 1)
     record_error(benchmark, x, qpsvm.solve_qp(*arrays).x, solver == "qpsvm")
 
 
