@@ -22,8 +22,8 @@ from qpsvm.svm.large import refuse_unloaded
 
 # The first three are indexed by the verdicts of `solve_small`.
 _STATUSES = [Status.optimal, Status.infeasible, Status.inaccurate, Status.time_limit]
-# Each thread takes about this many multiply-adds at a time: a few milliseconds.
-_WORK_PER_BLOCK = 1 << 20
+# Each thread takes about this many multiply-adds at a time: about a millisecond.
+_WORK_PER_BLOCK = 1 << 19
 _B, _MARGIN, _GAP, _CENTRE_SCORE = range(4)
 
 
@@ -112,7 +112,7 @@ def _read(X: Any, y: Any) -> tuple[Array, Array, Signs]:
         raise InputError(f"X is empty: its shape is {X.shape}")
     classes, signs = encode(labels.ravel())
     signs = signs.reshape(labels.shape)
-    for i in np.flatnonzero(np.abs(signs.sum(axis=1)) == X.shape[1])[:1]:
+    for i in np.flatnonzero(np.abs(np.einsum("ij->i", signs, dtype=np.int32)) == X.shape[1])[:1]:
         raise InputError(f"in problem {i}: y has only one class; it needs two")
     return X, classes, signs
 

@@ -128,10 +128,10 @@ def balance_classes(alpha: Floats, signs: Signs, intercept: bool, coefficients: 
         positive += max(coefficients[i], 0.0)
         negative += max(-coefficients[i], 0.0)
     if intercept:
+        heavier = 1 if positive > negative else -1 if negative > positive else 0
+        factor = min(positive, negative) / max(positive, negative) if heavier else 1.0
         for i in range(len(alpha)):
-            own, other = (positive, negative) if signs[i] > 0 else (negative, positive)
-            if own > other:
-                coefficients[i] *= other / own
+            coefficients[i] *= factor if signs[i] == heavier else 1.0
     return float(abs_sum(coefficients))
 
 

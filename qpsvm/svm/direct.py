@@ -258,9 +258,8 @@ def _list_support(
     """List the rows with weight, their weights and their balanced coefficients; sum and count."""
     total, size = balance_classes(weights, signs, intercept, coefficients), 0
     for i in range(len(weights)):
-        if weights[i] > 0:
-            support[size], alpha[size], coefficients[size] = i, weights[i], coefficients[i]
-            size += 1
+        support[size], alpha[size], coefficients[size] = i, weights[i], coefficients[i]
+        size += weights[i] > 0
     return total, size
 
 
