@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit in memory, before any of it is allocated."""
+"""Refusing work that cannot fit in memory, before any of it is allocated; and reusing memory."""
 
 import math
 import mmap
@@ -6,10 +6,27 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
+
+from qpsvm.arrays import Floats
 from qpsvm.errors import InputError
 
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 1 << 24
+
+
+class Recycled:
+    """Room for one square matrix after another. Fresh pages cost as much as filling them."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0)
+
+    def square(self, size: int) -> Floats:
+        """A matrix of any values. Earlier ones lapse."""
+        if len(self._memory) < size**2:
+            self._memory = np.empty(0)
+            self._memory = np.empty(size**2 * 5 // 4)
+        return self._memory[: size**2].reshape(size, size)
 
 
 def require_memory(n_bytes: float, what: str, instead: str) -> None:

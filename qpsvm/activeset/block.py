@@ -22,7 +22,7 @@ _SLOW_FALL, _FAST_FALL = 5.0, 100.0
 # A factor is used again while each step cuts the violation by this much.
 _GOOD_GAIN = 0.05
 # The violations that the first descent may leave.
-_ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
+ROUGH_GOAL, _FINE_GOAL = 0.03, 0.003
 # A rough answer that leaves this violation says nothing.
 _USELESS = 0.5
 # The shares of a clipped step to try in turn. The last leaves only the descent.
@@ -41,7 +41,7 @@ class BlockResult(NamedTuple):
 
 def rough_answer(dual: GramDual, start: Floats | None) -> BlockResult:
     """A coarse guess, to tell which rows are near the margin; `inaccurate` if it cannot."""
-    search = _Search(dual, start, _ROUGH_GOAL)
+    search = _Search(dual, start, ROUGH_GOAL)
     status = Status.optimal if search.violations().max() <= _USELESS else Status.inaccurate
     return BlockResult(status, search.multipliers, search.shift, 1)
 

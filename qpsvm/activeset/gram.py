@@ -12,11 +12,12 @@ from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import add, fill
 from qpsvm.compiled.threads import blocks
+from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import NEARLY_DEPENDENT
 
 # The steps that a descent may take for each row, and the entries that it reads between pauses.
-_PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 10, 0.3, 1 << 25
+_PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 5, 0.3, 1 << 25
 # Up to here SciPy's factor is quicker than NumPy's, whose call costs as much as the work.
 _FEW_ROWS = 96
 
@@ -29,7 +30,7 @@ class Gram:
     def __init__(self, matrix: Floats, settings: Settings) -> None:
         self.matrix, self.settings = matrix, settings
         self.diagonal = matrix.diagonal().copy()
-        self._memory = np.empty(0)
+        self._memory = Recycled()
 
     def times(self, weights: Floats) -> Floats:
         product = np.zeros(len(weights))
@@ -52,9 +53,7 @@ class Gram:
         return rows.multipliers
 
     def face(self, rows: Indices, weight: float, border: Floats) -> Face:
-        if len(self._memory) < len(rows) ** 2:  # Fresh pages cost as much as the factorisation.
-            self._memory = np.empty(len(rows) ** 2 * 5 // 4)
-        block = self._memory[: len(rows) ** 2].reshape(len(rows), -1)
+        block = self._memory.square(len(rows))
         _gather_lower(self.matrix, rows, weight, block)
         return FactoredFace(block, border, self.settings.deadline)
 

@@ -33,15 +33,15 @@ _BRIEF_STEPS, _BISECTIONS = 3, 40
 def suits_products(rows: Floats, centred: bool) -> bool:
     """Whether products are likely to be quicker than forming Q, judged from a few rows' angles."""
     spare = len(rows) / _ROWS_PER_PRODUCT - _FIXED_PRODUCTS
-    if spare < _PRODUCTS_PER_LOG / 2:
+    # By Marchenko and Pastur's law, a product cuts the error by √(rows × mean squared cosine).
+    allowed = math.exp(-2 * _PRODUCTS_PER_LOG / spare) / len(rows) if spare > 0 else 0.0
+    if allowed * rows.shape[1] < 1:  # Even independent features would be too few.
         return False
     sample = rows[:: len(rows) // _SAMPLED_ROWS]
     gram = inner_products(sample - centred * sample.mean(axis=0), math.inf)
     lengths = np.sqrt(gram.diagonal())
     cosines = (gram / lengths / lengths[:, None])[np.tril_indices(len(gram), -1)]
-    # By Marchenko and Pastur's law, each product cuts the error by about this factor.
-    rate = math.sqrt(len(rows) * np.mean((cosines + centred / (len(gram) - 1)) ** 2))
-    return rate < math.exp(-_PRODUCTS_PER_LOG / spare)
+    return bool(np.mean((cosines + centred / (len(gram) - 1)) ** 2) < allowed)
 
 
 class WideRows:

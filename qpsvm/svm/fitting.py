@@ -7,6 +7,7 @@ import numpy as np
 from qpsvm.activeset.panels import OutOfTime
 from qpsvm.arrays import Floats
 from qpsvm.errors import ConvergenceError, InputError
+from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
@@ -43,7 +44,7 @@ class Problem(NamedTuple):
             return LinearSpace(source, self.intercept, self.is_sparse, soft, external)
         if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
             raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
-        return KernelSpace(source, self.intercept, self.kernel, external)
+        return KernelSpace(source, self.intercept, self.kernel, external, Recycled())
 
     def margin(self, accuracy: float) -> Margin:
         """What is asked of it."""

@@ -23,7 +23,7 @@ class HardMargin:
 
     def __init__(self, source: Source, intercept: bool, accuracy: float, linear: bool) -> None:
         self.source, self.intercept, self.accuracy = source, intercept, accuracy
-        self.linear, self.full_passes = linear, 0
+        self.linear = linear
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -43,7 +43,7 @@ class HardMargin:
             found = self.source.nearest(guess.separator, stride, wanted, 0.0)
             rows = _union(found.rows, guess.support)
             missed = _outside(found.rows[found.scores < 1 - margin_band(self.accuracy, 0.0)], last)
-            return Survey(lambda: self._working_set(rows, guess), None, missed)
+            return Survey(lambda early: self._working_set(rows, guess), None, missed)
         evidence = evidence_for(guess, self.source, self.intercept)
         if evidence.score_noise > MAX_CERTIFICATE_ROUNDING:
             guess = self._tightened(guess)
@@ -60,12 +60,15 @@ class HardMargin:
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
-        # Dropping rows keeps the early sets small. Never dropping one later makes the loop end.
-        self.full_passes += 1
-        kept = guess.support if self.full_passes <= 3 else last.rows
         if self._is_thrifty():
             found = lowest(found, len(wrong) + len(guess.support) + _SPARE * missed + 4)
-        return Survey(lambda: self._working_set(_union(found.rows, kept), guess), judged, missed)
+
+        def next_set(early: bool) -> WorkingSet:
+            return self._working_set(
+                _union(found.rows, guess.support if early else last.rows), guess
+            )
+
+        return Survey(next_set, judged, missed)
 
     def _is_thrifty(self) -> bool:
         """Whether a working row costs so much more than scoring one that spare rows do not pay."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.threads import blocks
-from qpsvm.memory import require_memory
+from qpsvm.memory import Recycled, require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.validation import as_hessian
 from qpsvm.svm.forms import Form, GramForm
@@ -14,9 +14,10 @@ from qpsvm.svm.kernels import (
     Expansion,
     Kernel,
     anchors_of,
-    evaluate,
+    filler,
     is_known_semidefinite,
     kernel_product,
+    operand,
 )
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import Effort, Pool, WorkingSet, rows_for_gram
@@ -28,7 +29,7 @@ UNPOOLED = 4000
 # The time limit is checked after this many kernel values: about a tenth of a second.
 _VALUES_PER_CHECK = 1 << 25
 # The working set's matrix is computed this many rows at a time.
-_STRIP = 384
+_STRIP = 128
 
 
 class KernelSpace(NamedTuple):
@@ -38,6 +39,12 @@ class KernelSpace(NamedTuple):
     intercept: bool
     kernel: Kernel
     external: bool
+    memory: Recycled
+
+    @property
+    def has_one_form(self) -> bool:
+        """Whether `form` is the same for every effort."""
+        return True
 
     def first_size(self) -> int:
         """How many rows to begin with."""
@@ -76,20 +83,22 @@ class KernelSpace(NamedTuple):
     def matrix(self, rows: Indices, border: int = 0) -> Floats:
         """The kernel among `rows`, refused unless it is symmetric and positive semidefinite.
 
-        It has `border` more rows and columns, left for the caller to fill.
+        It has `border` more rows and columns, left for the caller to fill. Earlier ones lapse.
         """
         self.source.check_finite()
         X, count = self.source.fetch(rows).X, len(rows)
-        whole = np.empty((count + border,) * 2)
-        gram, anchors = whole[:count, :count], anchors_of(self.kernel, X, rows)
-        trusted = is_known_semidefinite(self.kernel)
+        whole, trusted = self.memory.square(count + border), is_known_semidefinite(self.kernel)
+        points = operand(X[rows]) if trusted else None
+        fill = filler(self.kernel, anchors_of(self.kernel, X, rows) if points is None else points)
+        gram, spare = whole[:count, :count], np.empty(_STRIP * count)
         self.source.meter.begin_pass()
         for strip in blocks(count, _STRIP):
             self.source.meter.check_time()
             # Any other kernel's symmetry has to be seen.
             known, end = (strip.start, strip.stop) if trusted else (0, count)
-            evaluate(self.kernel, X[rows[strip]], anchors[:end], gram[strip, :end])
-            gram[:known, strip] = gram[strip, :known].T
+            values = spare[: (strip.stop - strip.start) * end].reshape(-1, end)
+            fill(X[rows[strip]] if points is None else points[strip], values)
+            gram[strip, :end], gram[:known, strip] = values, values[:, :known].T
         if not (trusted and np.isfinite(gram.diagonal()).all()):
             gram[:] = as_hessian(gram, "the kernel matrix")
         return whole

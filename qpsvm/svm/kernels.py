@@ -18,7 +18,8 @@ from qpsvm.svm.inputs import check_finite, read_rows, real_array
 from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
 
 Kernel = Callable[[Matrix, Matrix], Floats]
-# Writes the kernel between some rows and fixed anchors into its second argument.
+# Writes the kernel between some rows and fixed anchors into its second argument, a C-ordered array.
+# With RBF and Polynomial that may have columns for only the first anchors.
 Filler = Callable[[Matrix, Floats], None]
 
 # Kernel values are computed 2 MB at a time, to stay in cache, but for enough rows to suit BLAS.
@@ -42,7 +43,7 @@ class RBF:
 
     def against(self, anchors: Matrix) -> Filler:
         """Prepare for many blocks of rows."""
-        B = _operand(anchors)
+        B = operand(anchors)
         centre = None if sparse.issparse(B) or not len(B) else B[0]
         right, b_squares = _extended(B, centre, -2)
         right = right.T.tocsr() if sparse.issparse(right) else right.T
@@ -57,8 +58,7 @@ class RBF:
                 i, j = np.nonzero(out > VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
                     out[i[pairs], j[pairs]] = -self.gamma * _squares(A[i[pairs]] - B[j[pairs]])
-            for line in (out.reshape(-1),) if out.flags.c_contiguous else out:
-                exponentiate(line)
+            exponentiate(out.reshape(-1))
 
         return fill
 
@@ -84,7 +84,7 @@ class Polynomial:
 
     def against(self, anchors: Matrix) -> Filler:
         """Prepare for many blocks of rows."""
-        B = _operand(anchors)
+        B = operand(anchors)
         right = B.T.tocsr() if sparse.issparse(B) else B.T
 
         def fill(rows: Matrix, out: Floats) -> None:
@@ -133,10 +133,10 @@ def anchors_of(kernel: Kernel, X: Matrix, rows: Indices) -> Matrix:
     return X[rows] if sparse.issparse(X) else dense(X[rows])
 
 
-def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix, out: Floats | None = None) -> Floats:
+def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix) -> Floats:
     """The matrix K(X, anchors), computed a block at a time."""
-    out = np.empty((X.shape[0], anchors.shape[0])) if out is None else out
-    fill = _filler(kernel, anchors)
+    out = np.empty((X.shape[0], anchors.shape[0]))
+    fill = filler(kernel, anchors)
     for block in _row_blocks(*out.shape):
         fill(X[block], out[block])
     return out
@@ -146,7 +146,7 @@ def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) 
     """K(X, anchors)·weights, for a vector or a matrix of weights, in the memory of one block."""
     product = np.zeros((X.shape[0], *weights.shape[1:]))
     if len(weights) and len(product):
-        fill, pieces = _filler(kernel, anchors), _row_blocks(len(product), len(weights))
+        fill, pieces = filler(kernel, anchors), _row_blocks(len(product), len(weights))
         values = np.empty((-(-len(product) // len(pieces)), len(weights)))
         for block in pieces:
             part = values[: block.stop - block.start]
@@ -159,7 +159,8 @@ def _row_blocks(count: int, width: int) -> list[slice]:
     return blocks(count, max(_BLOCK // max(width, 1), _FEWEST_ROWS))
 
 
-def _filler(kernel: Kernel, anchors: Matrix) -> Filler:
+def filler(kernel: Kernel, anchors: Matrix) -> Filler:
+    """Prepare any kernel for many blocks of rows."""
     if isinstance(kernel, RBF | Polynomial):
         return kernel.against(anchors)
 
@@ -211,13 +212,14 @@ def _check_gamma(gamma: Any) -> None:
         raise InputError(f"gamma must be a positive, finite number, not {gamma!r}")
 
 
-def _operand(rows: Matrix) -> Matrix:
+def operand(rows: Matrix) -> Matrix:
+    """Rows as RBF and Polynomial multiply them."""
     wide = sparse.issparse(rows) and rows.shape[1] > _DENSE_WIDTH
     return sparse.csr_array(rows, dtype=np.float64) if wide else dense(rows)
 
 
-def _like(operand: Matrix, rows: Matrix) -> Matrix:
-    return sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(operand) else dense(rows)
+def _like(other: Matrix, rows: Matrix) -> Matrix:
+    return sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(other) else dense(rows)
 
 
 def _squares(rows: Matrix) -> Floats:
@@ -243,6 +245,6 @@ def _extended(rows: Matrix, centre: Floats | None, place: int) -> tuple[Matrix, 
 
 def _multiply(left: Matrix, right: Matrix, out: Floats) -> None:
     if sparse.issparse(left):
-        out[:] = (left @ right).toarray()
+        out[:] = (left @ right).toarray()[:, : out.shape[1]]
     else:
-        np.matmul(left, right, out=out)
+        np.matmul(left, right[:, : out.shape[1]], out=out)

@@ -49,6 +49,11 @@ class LinearSpace(NamedTuple):
     soft: bool
     external: bool
 
+    @property
+    def has_one_form(self) -> bool:
+        """Whether `form` is the same for every effort."""
+        return False
+
     def first_size(self) -> int:
         """How many rows to begin with."""
         count, width = self.source.shape

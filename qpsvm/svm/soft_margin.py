@@ -63,7 +63,7 @@ class SoftMargin:
             fresh = self._by_side(
                 guess, self.source.first_rows(stride) if stride > 1 else None, True
             )
-            return Survey(lambda: self._select(fresh, wanted, warm=False), None, 0)
+            return Survey(lambda early: self._select(fresh, wanted, warm=False), None, 0)
         scores = self.source.signed_scores(guess.separator, None)
         judged = self._judge(guess, scores)
         scored = _Scored(None, self.costs, scores, np.zeros(len(scores)))
@@ -73,7 +73,7 @@ class SoftMargin:
         wrong = scored.urgency > self.accuracy + judged.certificate.rounding
         wrong[last.rows] = False
         missed = int(np.count_nonzero(wrong))
-        return Survey(lambda: self._select(scored, wanted, warm=True), judged, missed)
+        return Survey(lambda early: self._select(scored, wanted, warm=True), judged, missed)
 
     def _by_side(self, guess: Guess, rows: Indices | None, sampled: bool) -> _Scored:
         scores = self.source.signed_scores(guess.separator, rows)

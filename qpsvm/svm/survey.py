@@ -39,10 +39,11 @@ class Survey(NamedTuple):
     """The findings of a pass.
 
     `judged` is None unless the pass was full. `missed` then counts the rows outside the last
-    working set that the guess has on the wrong side of the margin.
+    working set that the guess has on the wrong side of the margin. `next_working_set` is told
+    whether it is still early enough to drop rows freely.
     """
 
-    next_working_set: Callable[[], WorkingSet]
+    next_working_set: Callable[[bool], WorkingSet]
     judged: Judged | None
     missed: int
 

@@ -6,12 +6,12 @@ from time import perf_counter
 
 import numpy as np
 
+from qpsvm.activeset.block import ROUGH_GOAL
 from qpsvm.arrays import NO_ROWS
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
 from qpsvm.svm.hard_margin import HardMargin
-from qpsvm.svm.kernel_space import KernelSpace
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.solvers import ActiveSetSolver, Trial
 from qpsvm.svm.subproblem import Effort, WorkingSet
@@ -24,6 +24,8 @@ Margin = HardMargin | SoftMargin
 # Working sets grow geometrically while rows are missed, so this is never near.
 _MAX_ROUNDS = 200
 _FEWEST_ROWS = 128
+# Dropping rows after these passes keeps the sets small. Keeping them later makes the loop end.
+_EARLY_PASSES = 3
 _LIMITS = (Status.iteration_limit, Status.time_limit)
 
 
@@ -72,8 +74,8 @@ class WorkingSetLoop:
         return Status.inaccurate
 
     def _greater_effort(self, warm: bool) -> Effort:
-        # A kernel has only the one form, so trying it again from nothing would repeat itself.
-        futile = not warm and isinstance(self.space, KernelSpace) and not self.solver.external
+        # Trying the same form again from nothing would repeat itself.
+        futile = not warm and self.space.has_one_form and not self.solver.external
         return Effort.COLD if futile else Effort(self.effort + 1)
 
     def _begin(self, warm: Guess | None) -> WorkingSet:
@@ -135,7 +137,8 @@ class WorkingSetLoop:
         """Whether `working` may well hold the whole support, and so deserves an exact solve."""
         if survey is None or survey.judged is None:
             return len(working.rows) == self.space.source.shape[0]
-        return 2 * survey.missed <= survey.judged.guess.free or self.growth > 2
+        blurred = 0 < survey.judged.certificate.violation <= 2 * ROUGH_GOAL
+        return blurred or 2 * survey.missed <= survey.judged.guess.free or self.growth > 2
 
     def _raise_if_inseparable(self, trial: Trial, working: WorkingSet) -> None:
         suspected = trial.status == Status.infeasible or self.effort >= Effort.AGAIN
@@ -152,4 +155,4 @@ class WorkingSetLoop:
             self.growth, self.strides = 1.0, []
             hint = Guess(trial.separator, NO_ROWS, np.zeros(0), 0)
             return self.margin.around(hint, 4 * _FEWEST_ROWS)
-        return survey.next_working_set()
+        return survey.next_working_set(self.full_passes <= _EARLY_PASSES)
