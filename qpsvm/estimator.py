@@ -261,10 +261,11 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A column for each pair, positive for its second class."""
         check_is_fitted(self)
         refuse_unloaded("X", X)
-        linear = self.models_[0].kernel is None
+        first = self.models_[0].separator
+        linear = not isinstance(first, Expansion)
         with _as_input_error():  # A linear model checks each value as it scores.
             X = validate_data(self, X, reset=False, ensure_all_finite=not linear, **_ACCEPTED)
-        if len(self.models_) > 1 and not linear:
+        if len(self.models_) > 1 and isinstance(first, Expansion) and first.explicit is None:
             scores = self._shared_kernel_scores(read_rows(X)[0])
             if np.isfinite(scores).all():  # Otherwise the models say what is wrong.
                 return scores

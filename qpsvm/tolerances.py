@@ -129,6 +129,8 @@ RESOLVED_EIGENVALUE = 1e-10
 LARGE_OFFSET = 30.0
 # Lengths whose squares, and the multipliers that go as their inverse squares, stay in range.
 SMALLEST_SPREAD, LARGEST_SPREAD = 1e-130, 1e140
+# A polynomial kernel's own features are used while the largest is well inside that range.
+SMALLEST_FEATURE, LARGEST_FEATURE = 1e-100, 1e100
 # A lazy row may differ between passes by this share of each feature's size, as float32 arithmetic
 # does between machines. More means that the array is random, and no certificate can cover it.
 REPEATED_VALUE = 1e-4

@@ -12,22 +12,27 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
 from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
-from qpsvm.svm.kernels import Kernel, Precomputed
+from qpsvm.svm.kernels import Kernel, Precomputed, anchors_of
 from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.model import Info, Model
+from qpsvm.svm.monomials import Lifted, Monomials, lift
 from qpsvm.svm.options import read_warm_start
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.source import ArraySource, Source
-from qpsvm.svm.survey import Judged
+from qpsvm.svm.survey import Guess, Judged
 from qpsvm.svm.witness import Space
 from qpsvm.svm.working_set import Margin, Solver, WorkingSetLoop
 
 
 class Problem(NamedTuple):
-    """One SVM. `C` and `costs` are None for the hard margin."""
+    """One SVM. `C` and `costs` are None for the hard margin.
+
+    With `lifted`, the source holds that map's values on the rows of that other source.
+    """
 
     source: Source
     intercept: bool
@@ -36,12 +41,26 @@ class Problem(NamedTuple):
     kernel: Kernel | None = None
     C: float | None = None
     costs: Floats | None = None
+    lifted: tuple[Monomials, ArraySource] | None = None
+
+    def in_features(self) -> "Problem":
+        """This problem as a linear one, if its kernel has few features."""
+        source = self.source
+        if not (
+            isinstance(source, ArraySource) and (found := lift(source, self.kernel, self.intercept))
+        ):
+            return self
+        return self._replace(
+            source=found[1], is_sparse=False, kernel=None, lifted=(found[0], source)
+        )
 
     def space(self, external: bool) -> Space:
         """Where the separator lives."""
         source, soft = self.source, self.C is not None
         if self.kernel is None:
-            return LinearSpace(source, self.intercept, self.is_sparse, soft, external)
+            return LinearSpace(
+                source, self.intercept, self.is_sparse, soft, external, bool(self.lifted)
+            )
         if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
             raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
         return KernelSpace(source, self.intercept, self.kernel, external, Recycled())
@@ -59,15 +78,15 @@ def fit(
     problem: Problem, solver: Solver, settings: Settings, warm_start: Any, progress: ProgressOption
 ) -> Model:
     """Run the working-set loop, and return its certified model or raise."""
+    warm = read_warm_start(warm_start, problem.source.shape, problem.names, problem.kernel)
+    problem = problem.in_features()
     source = problem.source
     source.meter.deadline = settings.deadline
     space, margin = problem.space(solver.external), problem.margin(solver.accuracy(settings.tol))
     with np.errstate(all="ignore"), Reporter(progress, source) as reporter:
         loop = WorkingSetLoop(space, margin, solver, settings, reporter.report)
         try:
-            status = loop.run(
-                read_warm_start(warm_start, source.shape, problem.names, problem.kernel)
-            )
+            status = loop.run(_in_features(warm, source.shape[1]) if problem.lifted else warm)
             if status != Status.optimal:
                 source.check_finite()
         except OutOfTime:
@@ -78,15 +97,28 @@ def fit(
     return model
 
 
+def _in_features(warm: Guess | None, count: int) -> Guess | None:
+    """A kernel's guess as a hyperplane among `count` features, if it has one."""
+    if warm is None or isinstance(warm.separator, Hyperplane) or warm.separator.explicit is None:
+        return None
+    plane = warm.separator.explicit.plane
+    return warm._replace(separator=plane) if len(plane.w) == count else None
+
+
 def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
+    (separator, support, alpha, _), source = judged.guess, problem.source
+    if problem.lifted is not None and isinstance(separator, Hyperplane):
+        monomials, source = problem.lifted
+        anchors = anchors_of(monomials.kernel, source.X, support)
+        separator = Lifted(monomials, separator).expansion(anchors, alpha * source.signs[support])
     return Model(
-        separator=judged.guess.separator,
-        classes=problem.source.classes,
+        separator=separator,
+        classes=source.classes,
         feature_names=problem.names,
-        shape=problem.source.shape,
+        shape=source.shape,
         C=problem.C,
-        support=judged.guess.support,
-        support_alpha=judged.guess.alpha,
+        support=support,
+        support_alpha=alpha,
         on_margin=judged.on_margin,
         inside=judged.inside,
         inside_slack=judged.slack,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,9 @@ from qpsvm.errors import InputError
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import check_finite, read_rows, real_array
 from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
+
+if TYPE_CHECKING:
+    from qpsvm.svm.monomials import Lifted
 
 Kernel = Callable[[Matrix, Matrix], Floats]
 # Writes the kernel between some rows and fixed anchors into its second argument, a C-ordered array.
@@ -57,7 +60,9 @@ class RBF:
             if largest > LARGE_EXPONENT:
                 i, j = np.nonzero(out > VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
-                    out[i[pairs], j[pairs]] = -self.gamma * _squares(A[i[pairs]] - B[j[pairs]])
+                    out[i[pairs], j[pairs]] = -self.gamma * squared_lengths(
+                        A[i[pairs]] - B[j[pairs]]
+                    )
             exponentiate(out.reshape(-1))
 
         return fill
@@ -181,6 +186,8 @@ class Expansion(NamedTuple):
     """The function Σ coefficientsᵢ K(x, anchorᵢ) + offset.
 
     `norm` is its length in feature space, and `largest` bounds the kernel among the anchors.
+    `explicit` is the same function in the kernel's own features, which is quicker and holds more
+    digits. Only a finished model has it.
     """
 
     kernel: Kernel
@@ -189,6 +196,7 @@ class Expansion(NamedTuple):
     offset: float
     norm: float
     largest: float
+    explicit: "Lifted | None" = None
 
     def scaled(self, factor: float) -> "Expansion":
         """This function times `factor`."""
@@ -204,6 +212,8 @@ class Expansion(NamedTuple):
             check_finite(X)  # A kernel may hide an infinity, or never read it.
         except InputError:
             return np.full(X.shape[0], np.nan)
+        if self.explicit is not None:
+            return self.explicit.scores(X)
         return kernel_product(self.kernel, X, self.anchors, self.coefficients) + self.offset
 
 
@@ -222,7 +232,8 @@ def _like(other: Matrix, rows: Matrix) -> Matrix:
     return sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(other) else dense(rows)
 
 
-def _squares(rows: Matrix) -> Floats:
+def squared_lengths(rows: Matrix) -> Floats:
+    """‖x‖² for each row."""
     return np.asarray(rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows))
 
 
@@ -233,11 +244,13 @@ def _extended(rows: Matrix, centre: Floats | None, place: int) -> tuple[Matrix, 
     opposite ways is −½‖x − z‖².
     """
     if sparse.issparse(rows):
-        squares, extra = _squares(rows), np.ones((rows.shape[0], 2))
+        squares, extra = squared_lengths(rows), np.ones((rows.shape[0], 2))
         extra[:, place] = -squares / 2
         return sparse.hstack([rows, sparse.csr_array(extra)], format="csr"), squares
     whole = np.empty((len(rows), rows.shape[1] + 2))
-    squares = _squares(np.subtract(rows, 0.0 if centre is None else centre, out=whole[:, :-2]))
+    squares = squared_lengths(
+        np.subtract(rows, 0.0 if centre is None else centre, out=whole[:, :-2])
+    )
     whole[:, -2:] = 1.0
     whole[:, place] = -squares / 2
     return whole, squares

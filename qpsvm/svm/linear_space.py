@@ -41,13 +41,17 @@ _HARD_GRAM_ROWS, _SOFT_GRAM_ROWS = 2, 4
 
 
 class LinearSpace(NamedTuple):
-    """The features as they are. `external` says that a backend other than ours will solve."""
+    """The features as they are. `external` says that a backend other than ours will solve.
+
+    `lifted` says that the source holds a kernel's features, not the caller's.
+    """
 
     source: Source
     intercept: bool
     is_sparse: bool
     soft: bool
     external: bool
+    lifted: bool
 
     @property
     def has_one_form(self) -> bool:

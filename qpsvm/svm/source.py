@@ -126,7 +126,7 @@ def map_in_waves(
     count = X.shape[0] if rows is None else len(rows)
     width = X.nnz // max(X.shape[0], 1) + 1 if sparse.issparse(X) else X.shape[1]
     numbers = _BLOCK if rows is None else _SAMPLED_BLOCK
-    if isinstance(separator, Hyperplane):
+    if isinstance(separator, Hyperplane) or separator.explicit is not None:
         halves = max(count // 2 + 1, WORTH_A_THREAD // width)
         size, per_wave = min(numbers // width, halves), _WAVE
     else:  # BLAS has the cores, and a callable may not be safe in threads.

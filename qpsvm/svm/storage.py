@@ -16,8 +16,9 @@ from qpsvm.arrays import Array, Indices, Matrix
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Certificate, Separator
 from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.kernels import RBF, Expansion, Polynomial, Precomputed
+from qpsvm.svm.kernels import RBF, Expansion, Kernel, Polynomial, Precomputed
 from qpsvm.svm.model import Info, Model
+from qpsvm.svm.monomials import Lifted, Monomials, feature_count
 
 FORMAT = "qpsvm-model"
 VERSION = 1
@@ -102,6 +103,9 @@ def _separator_entries(separator: Separator) -> dict[str, Any]:
         "norm": float(separator.norm),
         "largest": float(separator.largest),
     }
+    if separator.explicit is not None:
+        (_, origin), (centre, w, score) = separator.explicit
+        entries |= {"origin": origin, "centre": centre, "w": w, "centre_score": float(score)}
     anchors = separator.anchors
     if not sparse.issparse(anchors):
         return entries | {"anchors": anchors}
@@ -253,7 +257,17 @@ def _read_separator(entries: _Entries, width: int) -> Separator:
     kernel, coefficients = _read_kernel(entries), entries.finite("coefficients", None)
     anchors = _read_anchors(entries, kernel, len(coefficients), width)
     norm, largest = entries.number("norm"), entries.number("largest")
-    return Expansion(kernel, anchors, coefficients, offset, norm, largest)
+    explicit = _read_lifted(entries, kernel, width) if "origin" in entries else None
+    return Expansion(kernel, anchors, coefficients, offset, norm, largest, explicit)
+
+
+def _read_lifted(entries: _Entries, kernel: Kernel, width: int) -> Lifted:
+    count = feature_count(kernel, width)
+    if count is None or not isinstance(kernel, Polynomial):
+        raise ValueError("it has an 'origin', but its kernel has no list of features")
+    centre, w = entries.finite("centre", count), entries.finite("w", count)
+    plane = Hyperplane(centre, w, float(entries.finite("centre_score")))
+    return Lifted(Monomials(kernel, entries.finite("origin", width + 1)), plane)
 
 
 def _read_kernel(entries: _Entries) -> RBF | Polynomial | Precomputed:
