@@ -7,7 +7,7 @@ time grows only as the number of rows.
 import math
 from collections import Counter
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ class Monomials(NamedTuple):
             points = np.vstack([dense(X[block]).T, np.ones(block.stop - block.start)])
             moves = points - self.origin[:, None]
             change, at_origin = weights[:, None] * moves[factors[0]], weights
-            for before, entries in zip(factors, factors[1:], strict=False):
+            for before, entries in pairwise(factors):
                 at_origin = at_origin * self.origin[before]
                 change = change * points[entries] + at_origin[:, None] * moves[entries]
             features[block] = change.T
@@ -76,11 +76,10 @@ class Lifted(NamedTuple):
 
 
 def feature_count(kernel: Kernel | None, width: int) -> int | None:
-    """How many features the kernel has on rows of this width, if they are few."""
+    """How many features the kernel has on rows of this width, or None if they are never listed."""
     if type(kernel) is not Polynomial or kernel.coef0 < 0 or kernel.degree > _HIGHEST_DEGREE:
         return None
-    count = math.comb(width - (kernel.coef0 == 0) + kernel.degree, kernel.degree)
-    return count if count <= _MOST_FEATURES else None
+    return math.comb(width - (kernel.coef0 == 0) + kernel.degree, kernel.degree)
 
 
 def lift(
@@ -88,7 +87,7 @@ def lift(
 ) -> tuple[Monomials, ArraySource] | None:
     """The map to a kernel's features and their values, or None to use inner products."""
     count = feature_count(kernel, source.shape[1])
-    if count is None or not fits_in_memory(16 * source.shape[0] * count):
+    if count is None or count > _MOST_FEATURES or not fits_in_memory(16 * source.shape[0] * count):
         return None
     assert isinstance(kernel, Polynomial)
     source.check_finite()

@@ -53,21 +53,18 @@ def linear(A, B):
     return A @ B.T
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
 def test_a_soft_margin_passes_every_check(kernel):
     results = check_estimator(MaxMarginClassifier(C=1.0, kernel=kernel), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-@pytest.mark.parametrize(
-    ("kernel", "cause", "most"),
-    [("precomputed", "not positive semidefinite", 2), ("poly", "standardise the features", 3)],
-)
-def test_other_kernels_fail_only_the_checks_whose_data_they_must_refuse(kernel, cause, most):
-    results = check_estimator(MaxMarginClassifier(C=1.0, kernel=kernel), on_skip=None, on_fail=None)
+def test_a_precomputed_kernel_fails_only_the_checks_whose_matrices_are_indefinite():
+    estimator = MaxMarginClassifier(C=1.0, kernel="precomputed")
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
     errors = [result["exception"] for result in results if result["status"] == "failed"]
-    assert len(errors) <= most
-    assert all(cause in str(error.__cause__ or error) for error in errors)
+    assert len(errors) <= 2
+    assert all("not positive semidefinite" in str(error.__cause__ or error) for error in errors)
 
 
 def test_lazy_data_is_refused_before_it_is_computed():

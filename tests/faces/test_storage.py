@@ -199,7 +199,9 @@ def test_inconsistent_files_are_refused(name, key, change, message, path):
         qpsvm.load(path)
 
 
-@pytest.mark.parametrize("name", ["linear", "soft", "rbf", "polynomial-sparse", "precomputed"])
+@pytest.mark.parametrize(
+    "name", ["linear", "soft", "rbf", "polynomial-sparse", "polynomial-features", "precomputed"]
+)
 def test_version_1_files_still_open(name):
     """Each holds a model of the points (0, 0) and (2, 0), labelled "no" and "yes"."""
     model, points = qpsvm.load(FORMATS / f"v1-{name}.npz"), np.array([[0.0, 0], [2, 0], [3, 1]])
@@ -208,6 +210,7 @@ def test_version_1_files_still_open(name):
         "soft": [-0.2, 0.2, 0.4],
         "rbf": [-1, 1, (near - far) / (1 - np.exp(-1))],
         "polynomial-sparse": [-1, 1, 3],
+        "polynomial-features": [-1, 1, 3],
     }.get(name, [-1, 1, 2])
     data = points @ points[:2].T if name == "precomputed" else points
     assert_allclose(model.decision_function(data), expected)

@@ -38,6 +38,7 @@ KERNELS = {
 
 
 @every_backend
+@pytest.mark.usefixtures("both_polynomial_routes")
 def test_xor_under_a_quadratic_kernel(backend):
     model = qpsvm.solve(2 * XOR[0] - 1, XOR[1], backend, kernel=qpsvm.Polynomial(2, 1.0, 1.0))
     assert_allclose([*model.alpha, model.margin], [1 / 8] * 4 + [2**0.5])
@@ -66,6 +67,7 @@ def test_more_rows_than_the_first_working_set(backend, count, C):
     assert_optimal(model, X, y, C, gram=gaussian(X, X), tol=1e-6)
 
 
+@pytest.mark.usefixtures("both_polynomial_routes")
 def test_thousands_of_rows_inside_the_margin():
     X, y = overlapping(9000, 2)
     model = qpsvm.solve(X, y, C=1e-4, kernel=qpsvm.Polynomial(1))
@@ -90,6 +92,7 @@ def test_it_agrees_with_svc():
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide", "text"])
+@pytest.mark.usefixtures("both_polynomial_routes")
 def test_a_linear_kernel_gives_the_linear_model(shape):
     X, y = problem(shape)
     model = qpsvm.solve(X, y, kernel=qpsvm.Polynomial(1))
@@ -116,6 +119,7 @@ def test_a_model_keeps_only_its_support_and_has_no_w():
 
 @every_backend
 @pytest.mark.parametrize("kernel", [qpsvm.RBF(0.5), qpsvm.Polynomial(2, 1.0, 1.0)], ids=repr)
+@pytest.mark.usefixtures("both_polynomial_routes")
 def test_a_row_with_both_labels_is_inseparable(kernel, backend):
     X, y = rings()
     X, y = np.vstack([X, X[3]]), np.append(y, -y[3])
@@ -168,8 +172,37 @@ def test_bad_parameters_are_named(kind, arguments, name):
         kind(*arguments)
 
 
-def test_a_polynomial_far_from_the_origin_is_undecided_unless_tol_admits_its_rounding():
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+def test_few_polynomial_features_keep_their_digits_far_from_the_origin(hold, tmp_path):
+    at = 1e4
+    X, others = (hold(at + np.array(x, float)[:, None]) for x in ([-1, 0, 1], [2, 0.5]))
+    model = qpsvm.solve(X, [1, 0, 1], kernel=qpsvm.Polynomial(2, 1.0, 1.0))
+    model.save(tmp_path / "model.npz")
+    # The function is 2(x − at)² − 1, and the features are x² and √2 x.
+    for copy in model, qpsvm.load(tmp_path / "model.npz"):
+        assert_allclose([copy.margin, copy.b], [(4 + 8 * at**2) ** -0.5, 2 * at**2 - 1], rtol=1e-9)
+        assert_allclose(copy.decision_function(others), [7, -0.5], rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    "kernel", [qpsvm.Polynomial(3, 0.3), qpsvm.Polynomial(4, 0.2, 1.5)], ids=repr
+)
+def test_polynomial_features_give_the_model_of_the_inner_products(kernel, intercept):
+    X, y = overlapping(300, 3)
+    options = {"C": 2, "fit_intercept": intercept, "sample_weight": np.arange(300) % 3}
+    plain = qpsvm.solve(X, y, kernel=lambda A, B: kernel(A, B), **options)
+    warm = qpsvm.solve(X[1:], y[1:], C=1, kernel=kernel, warm_start=plain)
+    for start in None, warm:
+        model = qpsvm.solve(X, y, kernel=kernel, warm_start=start, **options)
+        assert_close(model.decision_function(X + 0.1), plain.decision_function(X + 0.1), 1e-6)
+        summed = kernel(X, model.separator.anchors) @ model.separator.coefficients + model.b
+        assert_close(summed, model.decision_function(X), 1e-7)
+
+
+def test_many_polynomial_features_far_out_are_undecided_unless_tol_admits_the_rounding():
     X, y = overlapping(200, 3)
+    X = np.pad(X, [(0, 0), (0, 30)], constant_values=-100)
     options = {"C": 1, "kernel": qpsvm.Polynomial(2, 0.3)}
     with pytest.raises(qpsvm.ConvergenceError, match="standardise"):
         qpsvm.solve(X + 100, y, **options)
