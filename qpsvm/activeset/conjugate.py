@@ -36,7 +36,7 @@ class IterativeFace(NamedTuple):
             shift += absorbed
             residual -= absorbed * border
             scaled = scaling * residual
-            before, size = size, residual @ scaled
+            before, size = size, float(residual @ scaled)
             # A residual's largest entry is a few times its typical one.
             goal = goal or max(gain**2 * size, (max(slack, noise()) / 8) ** 2 * scaling.sum())
             if not size > goal or not settings.seconds_left:

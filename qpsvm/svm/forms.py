@@ -96,7 +96,7 @@ class WideForm:
         if np.linalg.norm(centre) > LARGE_OFFSET * spread:
             block, centre = block - centre, np.zeros_like(centre)
         self.lift, self.stored = spread * intercept, stored
-        self.geometry = WideRows(block, 1.0 * working.signs, centre, spread, settings)
+        self.geometry = WideRows(block, working.signs.astype(float), centre, spread, settings)
 
     def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
         """The data's separator for a solution here."""
@@ -142,7 +142,9 @@ class GramForm:
         return self.expand(multipliers, offset, at_mean, norm)
 
 
-Form = DenseForm | SparseForm | WideForm | GramForm
+# The forms that have `rows`, as the pivot loop and other backends need.
+RowForm = DenseForm | SparseForm | GramForm
+Form = RowForm | WideForm
 
 
 def check_spread(spread: float, values: Array) -> None:

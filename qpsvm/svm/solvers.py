@@ -17,7 +17,7 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
-from qpsvm.svm.forms import DenseForm, Form, GramForm, SparseForm, WideForm
+from qpsvm.svm.forms import DenseForm, Form, GramForm, RowForm, SparseForm, WideForm
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
 from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
 
@@ -135,7 +135,7 @@ def _by_blocks(
 
 
 def _by_pivots(
-    form: Form,
+    form: RowForm,
     working: WorkingSet,
     method: Callable[[Dual, Settings, Floats | None], DualResult],
     settings: Settings,
