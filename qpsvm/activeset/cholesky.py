@@ -1,4 +1,4 @@
-"""Cholesky factors and their inverses, which keep to NumPy's BLAS threads.
+"""Cholesky factors, which keep to NumPy's BLAS threads.
 
 NumPy and SciPy each own a thread pool, and alternating between them is several times slower than
 either. NumPy's own Cholesky copies the matrix twice, so these go panel by panel on NumPy's
@@ -8,9 +8,8 @@ products, and leave SciPy only calls that take one thread.
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline, times_triangle
-from qpsvm.arrays import Array, Floats
-from qpsvm.compiled.threads import blocks
+from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline
+from qpsvm.arrays import Floats
 
 # LAPACK does a block this small on one thread.
 _PANEL = 60
@@ -56,28 +55,3 @@ class Cholesky:
             rows[:, part] = (
                 rows[:, part] - rows[:, :start] @ self.lower[part, :start].T
             ) @ inverse.T
-
-
-def inverse_factor(matrix: Array, deadline: float) -> Array | None:
-    """L⁻¹, or None if `matrix` is not positive definite. May raise OutOfTime."""
-    if len(matrix) <= _PANEL:
-        return _inverse_corner(matrix)
-    inverse = np.zeros_like(matrix)
-    for panel in blocks(len(matrix), _PANEL):
-        if panel.start**3 > UNINTERRUPTED / 4:
-            check_deadline(deadline)
-        done, below = inverse[: panel.start, : panel.start], inverse[panel, : panel.start]
-        times_triangle(matrix[panel, : panel.start], done, below)
-        corner = _inverse_corner(matrix[panel, panel] - below @ below.T)
-        if corner is None:
-            return None
-        inverse[panel, panel] = corner
-        np.matmul(-corner @ below, done, out=below)
-    return inverse
-
-
-def _inverse_corner(matrix: Array) -> Array | None:
-    double = matrix.dtype == np.float64
-    factor, failed = (lapack.dpotrf if double else lapack.spotrf)(matrix.T)
-    inverse: Array = (lapack.dtrtri if double else lapack.strtri)(factor, overwrite_c=True)[0].T
-    return None if failed else inverse

@@ -65,14 +65,15 @@ def _is_noise(factor: Factor, growth: float) -> bool:
 def delete(factor: Factor, size: int, position: int) -> None:
     """Remove the active row at `position`, and restore the triangle by Givens rotations."""
     triangle, last = factor.triangle, size - 1
+    # Starting a little below the diagonal gives every row the same tail, which is quicker.
     for i in range(size):
-        first = max(position, i - 1)
+        first = max(position, position + ((i - 1 - position) & -8))
         assign(triangle[i][first:last], 1.0, triangle[i][first + 1 :])
     for i in range(position, last):
         kept, cleared = triangle[i, i], triangle[i + 1, i]
         length = math.sqrt(kept * kept + cleared * cleared)
         cosine, sine = kept / length, cleared / length
-        rotate(triangle[i][i:last], triangle[i + 1][i:], cosine, sine)
+        rotate(triangle[i][i & -8 : last], triangle[i + 1][i & -8 :], cosine, sine)
         rotate(factor.basis[i], factor.basis[i + 1], cosine, sine)
 
 

@@ -9,7 +9,7 @@ from qpsvm.activeset.pricing import price, score_noise, set_range, set_ranges
 from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.products import solve_triangle
+from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill
 from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, ROUNDING
 
@@ -92,7 +92,10 @@ def _step_on_face(dual: Dual, state: State) -> bool:
     assign(direction, 1.0, move)
     solve_triangle(state.factor.triangle, direction)
     length, blocker = _advance(dual, state, 1.0)
-    add_rows(state.point, length, move, basis)
+    first = 0  # After a full step, only the rows that have entered since fall short.
+    while first < size and move[first] == 0:
+        first += 1
+    add_rows(state.point, length, move[first:], basis[first:])
     assign(state.shortfalls[:size], 1.0 - length, state.shortfalls)
     if dual.intercept:
         state.point[-1] += length * shift
@@ -219,8 +222,7 @@ def _refine(dual: Dual, state: State, weights: Floats, share: float) -> None:
         if weights[row] != 0:
             add(error, -weights[row], dual.rows[row])
     correction = state.direction[:size]
-    for i in range(size):
-        correction[i] = dot(state.factor.basis[i], error)
+    times(correction, state.factor.basis, error)
     solve_triangle(state.factor.triangle, correction)
     for i in range(size):
         row = state.active[i]

@@ -88,7 +88,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     shown = False
 
     def on_start(self, started: Any) -> None:
-        if self.shown or not started.data["dispatcher"].__module__.startswith("qpsvm."):
+        if self.shown or not str(started.data["dispatcher"].__module__).startswith("qpsvm."):
             return
         self.shown = True
         if sys.stderr is not None and sys.stderr.isatty():

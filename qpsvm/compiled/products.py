@@ -11,13 +11,19 @@ from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, primitive, spans
 TILE_ROWS, TILE_COLUMNS = 3, 4
 # Short rows are asked for this many numbers early, which hides the wait for memory.
 _LOOK_AHEAD = 1024
+_MANY_ROWS, _NEIGHBOURS = 64, INDEX(1)
 
 
 def _emit_times(
     builder: Any, native: int, out: Any, matrix: Any, vector: Any, picks: Any = None
 ) -> None:
-    with cgutils.for_range_slice(builder, INDEX(0), out.nitems, INDEX(native)) as (first, _):
-        places = _group(builder, first, native, out.nitems)
+    # The processor prefetches long runs best, so many rows are taken from parts far apart.
+    groups = builder.udiv(builder.add(out.nitems, INDEX(native - 1)), INDEX(native))
+    many = builder.icmp_signed(">=", out.nitems, INDEX(_MANY_ROWS))
+    apart = builder.select(many, groups, INDEX(1))
+    with cgutils.for_range_slice(builder, INDEX(0), groups, INDEX(1)) as (group, _):
+        first = builder.select(many, group, builder.mul(group, INDEX(native)))
+        places = _group(builder, first, native, out.nitems, apart)
         lines, sums = _lines(builder, matrix, places, picks), [Sum(builder, native) for _ in places]
         for span in spans(builder, INDEX(0), vector.nitems, native):
             _accumulate(sums, lines, vector, span)
@@ -67,9 +73,10 @@ def _emit_add_tile(
         span.store(gram.data, span.load(gram.data) + lanes)
 
 
-def _group(builder: Any, first: Any, size: int, count: Any) -> list[Any]:
+def _group(builder: Any, first: Any, size: int, count: Any, apart: Any = _NEIGHBOURS) -> list[Any]:
     """`size` rows from `first`. A short last group repeats its last row, and needs no branches."""
-    last, wanted = builder.sub(count, INDEX(1)), [builder.add(first, INDEX(k)) for k in range(size)]
+    last = builder.sub(count, INDEX(1))
+    wanted = [builder.add(first, builder.mul(apart, INDEX(k))) for k in range(size)]
     return [builder.select(builder.icmp_signed("<", i, last), i, last) for i in wanted]
 
 
