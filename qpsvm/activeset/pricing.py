@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qpsvm.activeset.state import ACTIVE, Dual, Prices, State, padded
+from qpsvm.activeset.state import ACTIVE, LISTED, Dual, Prices, State, padded
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.products import times
@@ -49,7 +49,8 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     Pass infinity when there is no shortlist yet.
     """
     prices, count = state.prices, len(dual.rows)
-    listed = padded(_SHORTLIST + _PER_COLUMN * len(state.point))
+    asked = state.counters[LISTED]
+    listed = padded(asked if asked else _SHORTLIST + _PER_COLUMN * len(state.point))
     noise = score_noise(state)
     if refresh_below < math.inf:
         worst, row = _worst_listed(dual.rows, state.point, prices, listed)
@@ -63,7 +64,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     if count < 2 * listed:
         return row, math.inf
     _draw_shortlist(violations[:count], prices, listed)
-    return row, _STALE * worst
+    return row, 0.0 if asked else _STALE * worst
 
 
 @subkernel

@@ -73,9 +73,10 @@ class State(NamedTuple):
     factor: Factor
 
 
-# Positions in `State.counters`. Rows before CURSOR are known not to be WAITING.
-CAPACITY, WIDTH, SIZE, PIVOTS, CURSOR = range(5)
-_COUNTERS = 5
+# Positions in `State.counters`. Rows before CURSOR are known not to be WAITING. LISTED, unless
+# it is 0, asks pricing for a shortlist of about that length, to be used until it has nothing left.
+CAPACITY, WIDTH, SIZE, PIVOTS, CURSOR, LISTED = range(6)
+_COUNTERS = 6
 
 # Values of `State.places`. A waiting row joins the factor before the next step.
 RESTING, ACTIVE, WAITING = range(3)

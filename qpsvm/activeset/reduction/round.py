@@ -15,7 +15,7 @@ from typing import NamedTuple
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
 from qpsvm.activeset.reduction.narrow import Nearby, gather, measure_gaps, renumber, view_nearby
-from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
+from qpsvm.activeset.state import ACTIVE, LISTED, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.products import times
@@ -47,6 +47,8 @@ BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
 # Outcomes besides the loop's own: the iterate needs no more rounds; a narrow round was not enough;
 # the step was so long that its multipliers may be a Farkas vector.
 CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
+# A narrow round takes few pivots, so a shortlist of one row in this many nearly always has them.
+_SHORTLISTED = 8
 
 
 class _Round(NamedTuple):
@@ -141,6 +143,7 @@ def _pivot_and_move(
     dual = Dual(rows, targets, lower, upper, False, slack)
     if listed:
         renumber(state, nearby.slots)
+    state.counters[LISTED] = listed // _SHORTLISTED if listed >= _SHORTLISTED**2 else 0
     outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
     if listed:
         renumber(state, nearby.origins)
