@@ -11,7 +11,7 @@ from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum, assign
 
-_WORTH_ALIGNING = 4096
+_WORTH_ALIGNING, _CACHE_LINE = 4096, 64
 
 
 def resized(array: Array, length: int) -> Array:
@@ -21,13 +21,20 @@ def resized(array: Array, length: int) -> Array:
     return copy
 
 
-def empty_rows(count: int, n: int) -> Floats:
+def empty_rows(count: int, n: int, dtype: type = float) -> Array:
     """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
     if count * n < _WORTH_ALIGNING:
-        return np.empty((count, n))
-    buffer = np.empty(count * n + 8)
-    start = -buffer.ctypes.data % 64 // 8
+        return np.empty((count, n), dtype)
+    buffer: Array = np.empty(count * n + _CACHE_LINE, dtype)
+    start = -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
     return buffer[start : start + count * n].reshape(count, n)
+
+
+def zero_rows(count: int, n: int, dtype: type = float) -> Array:
+    """`empty_rows`, filled with zeros."""
+    rows = empty_rows(count, n, dtype)
+    rows.fill(0)
+    return rows
 
 
 @kernel

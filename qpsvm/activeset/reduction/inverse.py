@@ -15,6 +15,7 @@ from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import blocks
+from qpsvm.qp.storage import zero_rows
 
 # Up to this size W stays in cache, and single rows are quicker than BLAS calls on panels of them.
 _IN_CACHE, _PANEL = 240, 96
@@ -29,7 +30,7 @@ def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | Non
     """
     if len(matrix) <= _IN_CACHE:
         return _by_rows(matrix, least)
-    inverse = np.zeros(matrix.shape, matrix.dtype)
+    inverse = zero_rows(len(matrix), len(matrix), matrix.dtype.type)
     for panel in blocks(len(matrix), _PANEL):
         if panel.start**3 > UNINTERRUPTED / 4:
             check_deadline(deadline)
@@ -45,7 +46,7 @@ def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | Non
 
 
 def _by_rows(matrix: Array, least: Floats) -> Array | None:
-    inverse = np.zeros(matrix.shape)
+    inverse = zero_rows(len(matrix), len(matrix))
     passed = _add_each_row(inverse, np.asarray(matrix, float), least, np.empty(_GROUP))
     return np.asarray(inverse, matrix.dtype) if passed else None
 

@@ -47,8 +47,8 @@ BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
 # Outcomes besides the loop's own: the iterate needs no more rounds; a narrow round was not enough;
 # the step was so long that its multipliers may be a Farkas vector.
 CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
-# A narrow round takes few pivots, so a shortlist of one row in this many nearly always has them.
-_SHORTLISTED = 8
+# Where few rows will enter, a shortlist of one row in this many has nearly all of them.
+SHORTLISTED = 8
 
 
 class _Round(NamedTuple):
@@ -143,8 +143,9 @@ def _pivot_and_move(
     dual = Dual(rows, targets, lower, upper, False, slack)
     if listed:
         renumber(state, nearby.slots)
-    state.counters[LISTED] = listed // _SHORTLISTED if listed >= _SHORTLISTED**2 else 0
+        state.counters[LISTED] = listed // SHORTLISTED if listed >= SHORTLISTED**2 else 0
     outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
+    state.counters[LISTED] = 0
     if listed:
         renumber(state, nearby.origins)
     if outcome == OPTIMAL and _ran_away(dual, state):

@@ -9,12 +9,13 @@ from qpsvm.activeset.reduction.round import (
     CONVERGED,
     CUT_SHORT,
     RESUME,
+    SHORTLISTED,
     TOO_NARROW,
     advance,
 )
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
-from qpsvm.activeset.state import start_from
+from qpsvm.activeset.state import LISTED, start_from
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import certify, quietly
 from qpsvm.qp.settings import Settings
@@ -112,6 +113,8 @@ class Runner:
                 start_from(form.dual, form.state, guess)
                 form.invited = True
                 outcome, _ = advance(*arguments, CUT_SHORT, 0)
+            elif self.metric.exact and steps == 0:  # Too few rows will enter for a guess to pay.
+                form.state.counters[LISTED] = form.count // SHORTLISTED
         return outcome == CONVERGED
 
     def reset(self, whitener: Floats) -> None:

@@ -10,6 +10,7 @@ from qpsvm.activeset.reduction.inverse import inverse_factor
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.qp.storage import zero_rows
 
 _RELAXATION = np.float32(1.8)
 # The best penalty on rows of unit length is about twice the multipliers over the slacks.
@@ -19,7 +20,7 @@ _FIRST_TUNING = 15
 # The first steps would pile up multipliers that take long to drain, so they keep none.
 _FORGETFUL_STEPS = 4
 # Rows go through the cache in blocks, and loops over a whole number of strides have no scalar tail.
-_BLOCK, _STRIDE = 4, 32
+_BLOCK, _LANES, _STRIDE = 4, 8, 32
 
 
 class Splitting:
@@ -30,7 +31,7 @@ class Splitting:
 
     def __init__(self, dual: Dual, scale: float, deadline: float) -> None:
         self.count, n = dual.rows.shape
-        self.rows = np.zeros((self.count + -self.count % _BLOCK, n + -n % _BLOCK), np.float32)
+        self.rows = zero_rows(self.count + -self.count % _BLOCK, n + -n % _LANES, np.float32)
         self.rows[: self.count, :n] = dual.rows
         self.state, self.least, self.most = np.zeros((3, len(self.rows)), np.float32)
         self.least[: self.count] = dual.targets / scale
