@@ -99,6 +99,8 @@ NULL_VALUE = 1e-10
 SCORE_SLACK = 1e-11
 # A row this close to a score of 1, besides rounding, is on the margin.
 ON_MARGIN = 1e-8
+# A crude bound on the rounding in all scores is used as it is up to this size.
+NEGLIGIBLE_DOUBT = 1e-12
 # Beyond this relative rounding a certificate proves too little, and the solve ends undecided.
 MAX_CERTIFICATE_ROUNDING = 1e-5
 # Taken off the bound on rows that are not scored again, relative to its terms. It is far more than

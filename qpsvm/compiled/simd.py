@@ -72,6 +72,12 @@ def abs_sum(a: Any) -> Any:
 
 
 @vectorised
+def abs_centred_dot(x: Any, centre: Any, w: Any) -> Any:
+    """Σ |(xᵢ − centreᵢ) wᵢ|, the scale of the rounding in a score."""
+    return abs((x - centre) * w)
+
+
+@vectorised
 def squared_distance(x: Any, centre: Any) -> Any:
     """Σ (xᵢ − centreᵢ)²."""
     return (x - centre) * (x - centre)

@@ -53,6 +53,10 @@ class DualEvidence(NamedTuple):
     longest: float
     score_noise: float  # the rounding in a support row's score
 
+    def doubting(self, doubt: float) -> "DualEvidence":
+        """With the noise raised to cover other rows' scores."""
+        return self._replace(score_noise=max(self.score_noise, doubt))
+
     @property
     def vanishes(self) -> bool:
         """Whether v is no more than rounding."""

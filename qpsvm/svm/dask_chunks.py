@@ -10,6 +10,7 @@ import numpy as np
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
+from qpsvm.svm.doubt import score_doubt
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import real_array
 from qpsvm.svm.labels import is_missing, label_array
@@ -63,11 +64,12 @@ class Search(NamedTuple):
     def in_chunk(self, chunk: int, X: Any, y: Any) -> Candidates:
         """The candidates of one chunk."""
         X, labels = _read(X, y)
-        scores = self._signed_scores(chunk, X, labels)
+        scores, doubt = self._signed_scores(chunk, X, labels)
         count = min(max(int(np.count_nonzero(scores < self.cut)), self.fewest), self.most)
-        at, low, on_margin = nearest_in_block(scores, count, self.band)
+        at, low, on_margin, _ = nearest_in_block(scores, count, self.band)
         found = self._sendable(
-            Nearest(at + self.starts[chunk], low, on_margin + self.starts[chunk]), len(on_margin)
+            Nearest(at + self.starts[chunk], low, on_margin + self.starts[chunk], doubt),
+            len(on_margin),
         )
         return Candidates(found, X[at], labels[at], len(on_margin), len(X))
 
@@ -84,15 +86,15 @@ class Search(NamedTuple):
 
     def on_margin(self, chunk: int, X: Any, y: Any) -> Indices:
         """The rows of one chunk that are on the margin."""
-        scores = self._signed_scores(chunk, *_read(X, y))
+        scores = self._signed_scores(chunk, *_read(X, y))[0]
         return np.asarray(nearest_in_block(scores, 1, self.band).on_margin + self.starts[chunk])
 
-    def _signed_scores(self, chunk: int, X: Array, labels: Array) -> Floats:
+    def _signed_scores(self, chunk: int, X: Array, labels: Array) -> tuple[Floats, float]:
         if not len(X) == len(labels) == self.starts[chunk + 1] - self.starts[chunk]:
             raise changed_error()
-        scores = finite_scores(self.separator, X, int(self.starts[chunk]))
+        scores, radius = finite_scores(self.separator, X, int(self.starts[chunk]))
         scores *= 2 * (labels == self.positive).view(np.int8) - 1
-        return scores
+        return scores, score_doubt(self.separator, X, slice(0, len(X)), scores, radius)
 
     def _sendable(self, found: Nearest, n_on_margin: int) -> Nearest:
         if n_on_margin <= self.most_on_margin:

@@ -106,7 +106,8 @@ class DaskSource:
         if len(on_margin) < candidates.n_on_margin:
             parts = map_pairs(search.on_margin, self._X, self._layout.y)
             on_margin = da.concatenate([da.from_delayed(p, (np.nan,), np.int64) for p in parts])
-        return self._nearest_held(separator, count, band)._replace(on_margin=on_margin)
+        found = self._nearest_held(separator, count, band)
+        return found._replace(on_margin=on_margin, doubt=candidates.nearest.doubt)
 
     def fetch(self, rows: Indices) -> Rows:
         return self._held.fetch(np.searchsorted(self._numbers, rows))
@@ -115,14 +116,14 @@ class DaskSource:
         _ = self._layout  # The first pass checks every row.
 
     def _nearest_held(self, separator: Separator, count: int, band: float) -> Nearest:
-        at, scores, on_margin = self._held.nearest(separator, 1, count, band)
-        return Nearest(self._numbers[at], scores, self._numbers[on_margin])
+        at, scores, on_margin, doubt = self._held.nearest(separator, 1, count, band)
+        return Nearest(self._numbers[at], scores, self._numbers[on_margin], doubt)
 
     def _search(self, separator: Separator, count: int, band: float) -> Search:
         """Ask for the rows that beat the lowest of the sample, so most chunks send few rows."""
         layout, total = self._layout, self.shape[0]
         most = max(min(self._most_rows, total // _THINNING), _FEWEST_ROWS, count)
-        scores = layout.sample.signed_scores(separator, None)
+        scores = layout.sample.signed_scores(separator, None)[0]
         # Aim at `most` rows, and past the first ranks, which the support may take.
         rank = min(count // 8 + most * len(scores) // total, len(scores) - 1)
         # Rows that tie with the cut stay where they are, or ties could send all of X.

@@ -26,6 +26,7 @@ from qpsvm.svm.certificate import (
     means_coincide,
     weigh,
 )
+from qpsvm.svm.doubt import dense_doubt
 from qpsvm.svm.forms import condition
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
@@ -33,7 +34,7 @@ from qpsvm.svm.model import Info, Model
 from qpsvm.svm.soft_margin import judge_hinge
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
 from qpsvm.svm.survey import Guess
-from qpsvm.tolerances import LARGEST_SPREAD, ON_MARGIN, SMALLEST_SPREAD
+from qpsvm.tolerances import LARGEST_SPREAD, NEGLIGIBLE_DOUBT, ON_MARGIN, ROUNDING, SMALLEST_SPREAD
 
 OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
@@ -199,10 +200,13 @@ def solve_small(
         proved = means_coincide(total, scratch.difference, scratch.reach)
         return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
     assign(w, 1.0, scratch.difference if span < width else state.point)
-    evidence = _, _, _, _, score_noise = weigh(total, scratch.difference, scratch.reach, w, offset)
-    score_rows(X, centre, w, offset, by_row[_SCORES])
-    lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, score_noise, lists[count:])
-    norm = math.sqrt(dot(w, w))
+    _, length, shortest, longest, noise = weigh(total, scratch.difference, scratch.reach, w, offset)
+    radius, norm = score_rows(X, centre, w, offset, by_row[_SCORES]), math.sqrt(dot(w, w))
+    lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, noise, lists[count:])
+    doubt = ROUNDING * (radius * norm + abs(offset))
+    if doubt > NEGLIGIBLE_DOUBT:
+        doubt = dense_doubt(X, by_row[_SCORES], centre, w, offset, doubt)
+    evidence = total, length, shortest, longest, max(noise, doubt)
     return OPTIMAL, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
 
 

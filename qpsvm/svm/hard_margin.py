@@ -49,6 +49,7 @@ class HardMargin:
             guess = self._tightened(guess)
         band = margin_band(self.accuracy, evidence.score_noise)
         found = self.source.nearest(guess.separator, 1, wanted, band)
+        evidence = evidence.doubting(found.doubt)
         wrong = found.rows[found.scores < 1 - min(self.accuracy + evidence.score_noise, band)]
         missed = _outside(wrong, last)
         norm = guess.separator.norm
@@ -78,7 +79,10 @@ class HardMargin:
     def _tightened(self, guess: Guess) -> Guess:
         """Put the support back on the margin, from its residuals in extended precision."""
         plane = guess.separator
-        if not isinstance(plane, Hyperplane) or len(guess.support) * len(plane.w) > _MOST_TIGHTENED:
+        if not (
+            isinstance(plane, Hyperplane)
+            and 0 < len(guess.support) * len(plane.w) <= _MOST_TIGHTENED
+        ):
             return guess
         fetched = self.source.fetch(guess.support)
         rows = dense(fetched.gathered()).astype(np.longdouble) - plane.centre

@@ -10,11 +10,11 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import centred_times
-from qpsvm.compiled.simd import add, add_centred, add_four_and_widen, fill
+from qpsvm.compiled.simd import add, add_centred, add_four_and_widen, fill, squared_distance
 from qpsvm.compiled.threads import blocks
 
 # Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
-_COPY_BLOCK = 1 << 17
+COPY_BLOCK = 1 << 17
 # Sums are built this many at a time, to stay in the nearest cache.
 _STRIP = 1024
 
@@ -37,35 +37,38 @@ class Hyperplane(NamedTuple):
 
     def scores(self, X: Matrix) -> Floats:
         """Its value at each row, which is not finite wherever the row is not."""
+        return self.scores_and_radius(X)[0]
+
+    def scores_and_radius(self, X: Matrix) -> tuple[Floats, float]:
+        """Also a bound on the rows' distance from the centre, in the features that w uses."""
         if sparse.issparse(X):
             return self._sparse_scores(X)
         scores = np.empty(X.shape[0])
         if _is_readable(X) and X.flags.c_contiguous:
-            score_rows(X, self.centre, self.w, self.offset, scores)
-        elif _is_readable(X) and _has_contiguous_columns(X):
+            return scores, score_rows(X, *self, scores)
+        if _is_readable(X) and _has_contiguous_columns(X):
             # Some rows of a Fortran array are contiguous in neither order, so pass what they span.
             step = X.strides[1] // X.itemsize
             span = as_strided(
                 X, (step * (X.shape[1] - 1) + len(X),), (X.itemsize,), writeable=False
             )
-            _score_columns(span, step, self.centre, self.w, self.offset, scores)
-        else:
-            for block in blocks(len(X), _COPY_BLOCK // X.shape[1]):
-                score_rows(dense(X[block]), self.centre, self.w, self.offset, scores[block])
-        return scores
+            return scores, _score_columns(span, step, *self, scores)
+        parts = blocks(len(X), COPY_BLOCK // X.shape[1])
+        return scores, max((score_rows(dense(X[p]), *self, scores[p]) for p in parts), default=0.0)
 
-    def _sparse_scores(self, X: Matrix) -> Floats:
+    def _sparse_scores(self, X: Matrix) -> tuple[Floats, float]:
         centred = np.flatnonzero((self.centre != 0) & (self.w != 0))
+        radius = math.sqrt(np.einsum("i,i", X.data, X.data, dtype=float))
         if not len(centred):
-            return np.asarray(X @ self.w + self.offset)
+            return np.asarray(X @ self.w + self.offset), radius
         scores = np.asarray(X @ np.where(self.centre == 0, self.w, 0.0))
         part, columns = (
             Hyperplane(self.centre[centred], self.w[centred], self.offset),
             X[:, centred],
         )
-        for block in blocks(len(scores), _COPY_BLOCK // len(centred)):
+        for block in blocks(len(scores), COPY_BLOCK // len(centred)):
             scores[block] += part.scores(dense(columns[block]))
-        return scores
+        return scores, radius + math.sqrt(part.centre @ part.centre)
 
 
 def dense(X: Matrix) -> Floats:
@@ -86,7 +89,7 @@ def weighted_sum(
 ) -> tuple[Floats, Floats]:
     """Σ weightsᵢ(X[rowsᵢ] − centre), and each feature's largest distance from the centre."""
     total, reach = np.zeros((2, X.shape[1]))
-    if sparse.issparse(X) and len(rows) * X.shape[1] > _COPY_BLOCK:
+    if sparse.issparse(X) and len(rows) * X.shape[1] > COPY_BLOCK:
         chosen, centred = X[rows], np.flatnonzero(centre)
         total += chosen.T @ weights
         np.maximum.at(reach, chosen.indices, np.abs(chosen.data))
@@ -97,7 +100,7 @@ def weighted_sum(
     elif isinstance(X, np.ndarray) and _is_readable(X) and X.flags.c_contiguous:
         accumulate(X, rows, weights, centre, total, reach)
     else:
-        for block in blocks(len(rows), _COPY_BLOCK // X.shape[1]):
+        for block in blocks(len(rows), COPY_BLOCK // X.shape[1]):
             part = dense(X[rows[block]])
             accumulate(part, np.arange(len(part)), weights[block], centre, total, reach)
     return total, reach
@@ -118,18 +121,24 @@ def accumulate(
 
 
 @kernel
-def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> None:
-    """Evaluate a hyperplane on C-ordered rows."""
-    centred_times(scores, X, centre, w, None)
+def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> float:
+    """Evaluate a hyperplane on C-ordered rows, and return their radius about its centre."""
+    squared = centred_times(scores, X, centre, w, None)
     add(scores, 1.0, offset)
+    return math.sqrt(squared)
 
 
 @kernel
 def _score_columns(
     span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats
-) -> None:
+) -> float:
+    largest = 0.0
     for start in range(0, len(scores), _STRIP):
-        strip = scores[start : start + _STRIP]
+        strip, squares = scores[start : start + _STRIP], 0.0
         fill(strip, offset)
         for j in range(len(w)):
-            add_centred(strip, w[j], span[j * step + start :], centre[j])
+            column = span[j * step + start :][: len(strip)]
+            add_centred(strip, w[j], column, centre[j])
+            squares += squared_distance(column, centre[j])
+        largest = max(largest, squares)
+    return math.sqrt(largest)

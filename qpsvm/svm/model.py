@@ -196,7 +196,7 @@ class Model:
         results = np.empty(rows.shape[0], dtype)
 
         def fill(block: slice) -> None:
-            results[block] = finish(finite_scores(separator, rows_of(rows, block), block.start))
+            results[block] = finish(finite_scores(separator, rows_of(rows, block), block.start)[0])
 
         list(map_in_waves(rows, None, fill, separator))
         return results
@@ -231,4 +231,4 @@ def _distances(margin: float, scores: Floats) -> Floats:
 
 
 def _of_chunk(separator: Separator, finish: Callable[[Floats], Array], chunk: Any) -> Array:
-    return finish(finite_scores(separator, read_rows(chunk)[0]))
+    return finish(finite_scores(separator, read_rows(chunk)[0])[0])

@@ -17,11 +17,15 @@ _LARGEST = np.finfo(float).max
 
 
 class Nearest(NamedTuple):
-    """The lowest-scoring rows of a pass, in any order, and all its rows that are on the margin."""
+    """The lowest-scoring rows of a pass, in any order, and all its rows that are on the margin.
+
+    `doubt` is the pass's `score_doubt`.
+    """
 
     rows: Indices
     scores: Floats
     on_margin: Indices
+    doubt: float = 0.0
 
 
 def nearest_in_block(scores: Floats, count: int, band: float) -> Nearest:
@@ -88,7 +92,9 @@ def _list_under(
 
 def merged(parts: list[Nearest], count: int) -> Nearest:
     """Combine the findings of consecutive blocks."""
-    return lowest(Nearest(*map(np.concatenate, zip(*parts, strict=True))), count)
+    *lists, doubts = zip(*parts, strict=True)
+    rows, scores, on_margin = map(np.concatenate, lists)
+    return lowest(Nearest(rows, scores, on_margin, max(doubts)), count)
 
 
 def lowest(found: Nearest, count: int) -> Nearest:
@@ -96,7 +102,7 @@ def lowest(found: Nearest, count: int) -> Nearest:
     if len(found.rows) <= count:
         return found
     kept = np.argpartition(found.scores, count)[:count]
-    return Nearest(found.rows[kept], found.scores[kept], found.on_margin)
+    return Nearest(found.rows[kept], found.scores[kept], found.on_margin, found.doubt)
 
 
 class Reserve(NamedTuple):

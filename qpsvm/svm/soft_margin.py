@@ -64,8 +64,8 @@ class SoftMargin:
                 guess, self.source.first_rows(stride) if stride > 1 else None, True
             )
             return Survey(lambda early: self._select(fresh, wanted, warm=False), None, 0)
-        scores = self.source.signed_scores(guess.separator, None)
-        judged = self._judge(guess, scores)
+        scores, doubt = self.source.signed_scores(guess.separator, None)
+        judged = self._judge(guess, scores, doubt)
         scored = _Scored(None, self.costs, scores, np.zeros(len(scores)))
         scored.alpha[guess.support] = guess.alpha
         for pool in last.pools:
@@ -76,7 +76,7 @@ class SoftMargin:
         return Survey(lambda early: self._select(scored, wanted, warm=True), judged, missed)
 
     def _by_side(self, guess: Guess, rows: Indices | None, sampled: bool) -> _Scored:
-        scores = self.source.signed_scores(guess.separator, rows)
+        scores = self.source.signed_scores(guess.separator, rows)[0]
         costs = self.costs if rows is None else self._costs_of(rows)
         # A kernel flattens out near the margin, where a sample's model would put thousands inside.
         edge = 1 - PLATEAU * (sampled and self.unpooled > 0)
@@ -121,7 +121,7 @@ class SoftMargin:
             np.append(alpha[chosen], pool_costs) if warm else None,
         )
 
-    def _judge(self, guess: Guess, scores: Floats) -> Judged:
+    def _judge(self, guess: Guess, scores: Floats, doubt: float) -> Judged:
         """Settle b, and judge. `scores` is updated to match."""
         separator, support, signs = guess.separator, guess.support, self.source.signs
         alpha = np.minimum(guess.alpha, self.costs[support])
@@ -133,7 +133,7 @@ class SoftMargin:
             scores += shift * signs
         evidence = evidence_for(
             Guess(separator, support, alpha, guess.free), self.source, self.intercept
-        )
+        ).doubting(doubt)
         flat = separator.offset * signs
         if evidence.vanishes and np.abs(scores - flat)[signs != 0].max() <= SCORE_SLACK:
             # w is all rounding, and would put the boundary anywhere.

@@ -14,6 +14,7 @@ from qpsvm.compiled.products import centred_times
 from qpsvm.compiled.threads import WORTH_A_THREAD, blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
+from qpsvm.svm.doubt import score_doubt
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import check_finite
 from qpsvm.svm.meter import Meter
@@ -92,18 +93,22 @@ class Source(Protocol):
         """Raise InputError unless every row is finite. Free after a full pass."""
 
 
-def finite_scores(separator: Separator, X: Matrix, first_row: int = 0) -> Floats:
-    """Scores of X's rows. Any NaN or infinity in a row shows in its score, so this validates."""
-    scores = separator.scores(X)
+def finite_scores(separator: Separator, X: Matrix, first_row: int = 0) -> tuple[Floats, float]:
+    """Scores of X's rows, and `scores_and_radius`'s bound, which is infinite for a kernel.
+
+    Any NaN or infinity in a row shows in its score, so this validates.
+    """
+    linear = isinstance(separator, Hyperplane)
+    scores, radius = (
+        separator.scores_and_radius(X)
+        if isinstance(separator, Hyperplane)
+        else (separator.scores(X), np.inf)
+    )
     if not np.isfinite(scores).all():
         check_finite(X, first_row)
-        cause = (
-            "X's values are too large"
-            if isinstance(separator, Hyperplane)
-            else "the kernel's values"
-        )
+        cause = "X's values are too large" if linear else "the kernel's values"
         raise InputError(f"the scores are not finite in float64; check {cause}")
-    return scores
+    return scores, radius
 
 
 def sample(count: int, stride: int) -> Indices:
@@ -199,13 +204,13 @@ class ArraySource:
         reserves: list[Reserve | None] = []
 
         def search(block: slice) -> tuple[Nearest, Reserve | None]:
-            scores, radius = self._signed_scores(separator, rows, block)
-            aim = len(scores) // RESERVED if reserving and radius < np.inf else 0
+            scores, radius, doubt = self._signed_scores(separator, rows, block)
+            aim = len(scores) // RESERVED if reserving and self._is_plain and radius < np.inf else 0
             needed = count if aim or ceiling == np.inf else 0
             cut = cut_for(scores, count, aim) if needed else ceiling
             low, cut = under_cut(scores, block.start, needed, band, cut)
-            if rows is not None:
-                low = Nearest(rows[low.rows], low.scores, rows[low.on_margin])
+            at, on_margin = (a if rows is None else rows[a] for a in (low.rows, low.on_margin))
+            low = Nearest(at, low.scores, on_margin, doubt)
             if len(low.rows) > 4 * max(aim, count):  # A poor separator, or ties.
                 return lowest(low, count), None
             if aim and isinstance(separator, Hyperplane):
@@ -221,10 +226,11 @@ class ArraySource:
             self._reserve = joined(list(filter(None, reserves)))
         return found
 
-    def signed_scores(self, separator: Separator, rows: Indices | None) -> Floats:
-        """yᵢf(xᵢ) for `rows`, or for all. Rows with no weight score infinity."""
+    def signed_scores(self, separator: Separator, rows: Indices | None) -> tuple[Floats, float]:
+        """yᵢf(xᵢ) for `rows`, or for all, and their doubt. Rows with no weight score infinity."""
         waves = self._pass(rows, partial(self._signed_scores, separator, rows), separator)
-        return np.concatenate([scores for parts in waves for scores, _ in parts])
+        scores, _, doubts = zip(*(part for parts in waves for part in parts), strict=True)
+        return np.concatenate(scores), max(doubts)
 
     def fetch(self, rows: Indices) -> Rows:
         return Rows(self.X, rows, self.signs[rows])
@@ -246,26 +252,25 @@ class ArraySource:
 
     def _signed_scores(
         self, separator: Separator, rows: Indices | None, block: slice
-    ) -> tuple[Floats, float]:
-        """The block's scores, and a bound on its rows' distance from a hyperplane's centre."""
+    ) -> tuple[Floats, float, float]:
+        """The block's scores, its radius as from `finite_scores`, and its `score_doubt`."""
         self.meter.check_time()
-        which = block if rows is None else rows[block]
+        which, radius = block if rows is None else rows[block], math.nan
         if self._is_plain and isinstance(separator, Hyperplane):
             scores = np.empty(block.stop - block.start)
             picked = NO_ROWS if rows is None else rows
             radius = _score_in_place(self.X, self.signs, picked, block.start, *separator, scores)
-            if not math.isnan(radius):
-                return scores, radius
-        try:
-            scores = finite_scores(separator, rows_of(self.X, which), block.start)
-        except InputError:
-            if rows is not None:  # Name the row by its number in X, not in the sample.
-                check_finite(self.X)
-            raise
-        signs = self.signs[which]
-        scores *= signs
-        scores[signs == 0] = np.inf
-        return scores, np.inf
+        if math.isnan(radius):
+            try:
+                scores, radius = finite_scores(separator, rows_of(self.X, which), block.start)
+            except InputError:
+                if rows is not None:  # Name the row by its number in X, not in the sample.
+                    check_finite(self.X)
+                raise
+            signs = self.signs[which]
+            scores *= signs
+            scores[signs == 0] = np.inf
+        return scores, radius, score_doubt(separator, self.X, which, scores, radius)
 
 
 @kernel
