@@ -22,7 +22,7 @@ def score_doubt(
     """The doubt in the signed `scores` of X[rows], which are within `radius` of the centre.
 
     It covers the lowest score, and those that may be on either side of 1. A kernel's rounding is
-    judged from its anchors alone.
+    judged from its working rows, which take in those that score about 1.
     """
     if not isinstance(plane, Hyperplane):
         return 0.0

@@ -57,7 +57,9 @@ class HardMargin:
         hidden = MAX_CERTIFICATE_ROUNDING < certificate.rounding >= certificate.gap / 2
         if hidden and isinstance(guess.separator, Hyperplane):
             others = (
-                found.scores.max() - evidence.score_noise if len(found.rows) >= wanted else np.inf
+                min(found.scores.max() - evidence.score_noise, 1.0)
+                if len(found.rows) >= wanted
+                else np.inf
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
