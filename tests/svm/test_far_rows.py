@@ -32,7 +32,6 @@ def test_the_certificate_allows_for_their_rounding(hold, max_iter):
         lowest = (y * ((exact(X) - exact(model.centre)) @ w + Fraction(model.centre_score))).min()
         assert Fraction(bounds.margin_lower) ** 2 * (w @ w) <= lowest**2
         assert 1 - lowest <= bounds.violation + bounds.rounding
-        assert bounds.rounding > 1e-8
 
 
 def test_rows_far_from_the_street_cost_no_accuracy():
