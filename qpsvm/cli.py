@@ -96,7 +96,7 @@ def _run(arguments: argparse.Namespace) -> Exit:
         message += " The options are --C COST and --rbf GAMMA. Rows count from 0."
     except ConvergenceError as error:
         code, message = Exit.not_converged, f"not converged: {error}"
-        message = message.replace("is in .partial", "is in the --json report")
+        message += ", and is in the --json report" if error.partial else ""
         details = {"partial": error.partial and _model_report(error.partial)}
     except BrokenPipeError:
         raise

@@ -25,6 +25,9 @@ IMBALANCE = 16 * ROUNDING
 # factorable, and slows convergence only along directions that inner products cannot resolve.
 MIN_PROXIMAL_WEIGHT = 1e-12
 
+# A pivoted Cholesky factor that goes by panels takes pivots down to this share of the best one.
+PANEL_PIVOT = 1e-2
+
 # The relative gap at which the interior-point guess tells bound multipliers from free ones, and the
 # one that is enough once they have stopped changing.
 INTERIOR_GAP, INTERIOR_CALM_GAP = 1e-8, 1e-4
@@ -116,6 +119,8 @@ BACKEND_MULTIPLIER = 1e-5
 CLEARLY_OFF_MARGIN = 1e-3
 # The rows of a sample's rough kernel model may lie on a plateau this far inside the margin.
 PLATEAU = 0.1
+# The share of a row's squared length in feature space that landmarks may leave unexplained.
+LANDMARK_RESIDUAL = 1e-6
 # Σαyx is all rounding up to this multiple of the doubt in it.
 VANISHING_SUM = 16.0
 # Beyond this γ‖x‖², expanding the square would cost an RBF exponent more than 1e-13.

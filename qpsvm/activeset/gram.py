@@ -1,9 +1,6 @@
 """Q as a dense matrix of inner products."""
 
-from contextlib import suppress
-
 import numpy as np
-from scipy.linalg import lapack
 
 from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.geometry import Face, GramDual
@@ -14,12 +11,9 @@ from qpsvm.compiled.simd import add, fill
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
-from qpsvm.tolerances import NEARLY_DEPENDENT
 
 # The steps that a descent may take for each row, and the entries that it reads between pauses.
 _PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 5, 0.3, 1 << 25
-# Up to here SciPy's factor is quicker than NumPy's, whose call costs as much as the work.
-_FEW_ROWS = 96
 
 
 class Gram:
@@ -70,28 +64,6 @@ class FactoredFace:
         whitened = self.factor.forward(shortfalls)
         shift = float(self.along @ whitened + imbalance * (self.along @ self.along))
         return self.factor.backward(whitened - shift * self.normal), shift
-
-
-def rows_of_gram(gram: Floats) -> Floats:
-    """Rows with these inner products, as narrow as the matrix's numerical rank."""
-    with suppress(np.linalg.LinAlgError):  # Without pivoting is the quicker, where it works.
-        rows = _plain_factor(gram)
-        pivots = rows.diagonal().tolist()
-        if min(pivots) > NEARLY_DEPENDENT * max(pivots):
-            return rows
-    factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True)
-    rows = np.zeros((len(order), max(rank, 1)))
-    rows[order - 1, :rank] = np.tril(factor[:, :rank])
-    return rows
-
-
-def _plain_factor(gram: Floats) -> Floats:
-    if len(gram) > _FEW_ROWS:
-        return np.asarray(np.linalg.cholesky(gram), np.float64)
-    upper, failed = lapack.dpotrf(gram.T)
-    if failed:
-        raise np.linalg.LinAlgError
-    return np.asarray(upper.T)
 
 
 @kernel

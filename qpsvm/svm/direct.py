@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.gram import rows_of_gram
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
 from qpsvm.activeset.panels import inner_products
+from qpsvm.activeset.span import rows_of_gram
 from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import kernel, subkernel
@@ -151,7 +151,7 @@ def solve_directly(
 def _spanning_points(X: Floats) -> Floats:
     with np.errstate(all="ignore"):
         gram = inner_products(X, math.inf)
-        return rows_of_gram(gram) if math.isfinite(gram.trace()) else X
+        return rows_of_gram(gram, math.inf) if math.isfinite(gram.trace()) else X
 
 
 @kernel

@@ -16,16 +16,17 @@ from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
 from qpsvm.svm.kernels import Kernel, Precomputed, anchors_of
+from qpsvm.svm.landmarks import find_landmarks
 from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.monomials import Lifted, Monomials, lift
-from qpsvm.svm.options import read_warm_start
+from qpsvm.svm.options import guess_of, read_warm_start
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.source import ArraySource, Source
 from qpsvm.svm.survey import Guess, Judged
 from qpsvm.svm.witness import Space
-from qpsvm.svm.working_set import Margin, Solver, WorkingSetLoop
+from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
 
 
 class Problem(NamedTuple):
@@ -79,22 +80,52 @@ def fit(
 ) -> Model:
     """Run the working-set loop, and return its certified model or raise."""
     warm = read_warm_start(warm_start, problem.source.shape, problem.names, problem.kernel)
-    problem = problem.in_features()
-    source = problem.source
-    source.meter.deadline = settings.deadline
-    space, margin = problem.space(solver.external), problem.margin(solver.accuracy(settings.tol))
-    with np.errstate(all="ignore"), Reporter(progress, source) as reporter:
-        loop = WorkingSetLoop(space, margin, solver, settings, reporter.report)
-        try:
-            status = loop.run(_in_features(warm, source.shape[1]) if problem.lifted else warm)
-            if status != Status.optimal:
-                source.check_finite()
-        except OutOfTime:
-            status = Status.time_limit
-    model = None if loop.best is None else _model(loop.best, problem, solver)
-    if status != Status.optimal or model is None:
-        raise ConvergenceError(_cause(status, problem, solver, settings) + _offer(model), model)
+    problem.source.meter.deadline = settings.deadline
+    with np.errstate(all="ignore"), Reporter(progress, problem.source) as reporter:
+        model, failure = _run(problem, solver, settings, warm, reporter.report)
+    if failure or model is None:
+        raise _not_converged(failure, model)
     return model
+
+
+def _run(
+    problem: Problem, solver: Solver, settings: Settings, warm: Guess | None, report: Report
+) -> tuple[Model | None, str]:
+    """The best model, and why it is not certified, if it is not."""
+    loop = None
+    try:
+        problem = problem.in_features()
+        warm = _in_features(warm, problem.source.shape[1]) if problem.lifted else warm
+        margin = problem.margin(solver.accuracy(settings.tol))
+        loop = WorkingSetLoop(problem.space(solver.external), margin, solver, settings, report)
+        status = loop.run(warm or _from_landmarks(problem, solver, settings, report))
+        if status != Status.optimal:
+            problem.source.check_finite()
+    except OutOfTime:
+        status = Status.time_limit
+    model = None if loop is None or loop.best is None else _model(loop.best, problem, solver)
+    return model, "" if status == Status.optimal else _cause(status, problem, solver, settings)
+
+
+def _from_landmarks(
+    problem: Problem, solver: Solver, settings: Settings, report: Report
+) -> Guess | None:
+    """A soft margin's answer with a low-rank stand-in for its kernel, if it has one."""
+    source, kernel = problem.source, problem.kernel
+    if kernel is None or problem.C is None or solver.external:
+        return None
+    assert isinstance(source, ArraySource)
+    if (landmarks := find_landmarks(source, kernel)) is None:
+        return None
+    features = source.mapped(landmarks.of, len(landmarks.whitening))
+    linear = problem._replace(source=features, is_sparse=False, kernel=None)
+    try:
+        model, _ = _run(linear, solver, settings, None, lambda size, _: report(size, None))
+    except InputError:  # The features are out of range, and the kernel's own loop will say why.
+        return None
+    if model is None or not isinstance(plane := model.separator, Hyperplane):
+        return None
+    return guess_of(model, source.shape[0])._replace(separator=landmarks.expansion(plane))
 
 
 def _in_features(warm: Guess | None, count: int) -> Guess | None:
@@ -147,9 +178,11 @@ def _cause(status: Status, problem: Problem, solver: Solver, settings: Settings)
     return f"{arithmetic} cannot prove the optimum; standardise the features, or use a smaller C"
 
 
-def _offer(model: Model | None) -> str:
+def _not_converged(cause: str, model: Model | None) -> ConvergenceError:
     if model is None:
-        return ""
+        return ConvergenceError(cause)
     gap = model.certificate.gap
-    quality = f"with a gap of {gap:.1e}" if gap < 1 else "which is far from optimal"
-    return f". The best model so far, {quality}, is in .partial"
+    quality = f"has a gap of {gap:.1e}" if gap < 1 else "is far from optimal"
+    error = ConvergenceError(f"{cause}. The best model so far {quality}", model)
+    error.add_note("That model is the error's .partial")
+    return error

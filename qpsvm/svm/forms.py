@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.gram import Gram, rows_of_gram
+from qpsvm.activeset.gram import Gram
+from qpsvm.activeset.span import rows_of_gram
 from qpsvm.activeset.sparse_rows import SparseRows
 from qpsvm.activeset.wide_rows import WideRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
@@ -34,11 +35,11 @@ class Frame(NamedTuple):
 
     centre: Floats
     columns: Indices | None = None
-    basis: Floats | None = None
+    unrotate: Callable[[Floats], Floats] = np.copy
 
     def hyperplane(self, w: Floats, offset: float) -> Hyperplane:
         """The data's hyperplane for one in these coordinates."""
-        w = w.copy() if self.basis is None else self.basis @ w
+        w = self.unrotate(w)
         if self.columns is not None:
             w, part = np.zeros(len(self.centre)), w
             w[self.columns] = part
@@ -132,7 +133,7 @@ class GramForm:
     @cached_property
     def rows(self) -> Floats:
         """Rows with these inner products, to rounding."""
-        rows = rows_of_gram(self.matrix)
+        rows = rows_of_gram(self.matrix, self.geometry.settings.deadline)
         return np.column_stack([rows, self.lift * self.signs]) if self.lift else rows
 
     def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:

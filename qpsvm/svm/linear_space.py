@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.panels import check_deadline, inner_products
+from qpsvm.activeset.span import rows_in_span
 from qpsvm.activeset.wide_rows import suits_products
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.threads import blocks
@@ -159,9 +160,8 @@ class LinearSpace(NamedTuple):
         _require_dense(count, width)
         if width > max(count, NARROW) and effort < Effort.COLD:
             self._check(block)
-            basis, triangle = np.linalg.qr((block - shift).T)
-            block, shift, width = dense(triangle.T), np.zeros(count), count
-            frame = frame._replace(basis=basis)
+            block, unrotate = rows_in_span(block - shift, self.source.meter.deadline)
+            shift, width, frame = np.zeros(count), count, frame._replace(unrotate=unrotate)
         rows = np.empty((count, width + self.intercept))
         spread = condition(block, working.signs, shift, rows)
         self._check(np.array(spread))

@@ -90,14 +90,11 @@ def lift(
     if count is None or count > _MOST_FEATURES or not fits_in_memory(16 * source.shape[0] * count):
         return None
     assert isinstance(kernel, Polynomial)
-    source.check_finite()
     some = source.first_rows(1 + source.shape[0] // _CENTRING_ROWS)
     monomials = Monomials(kernel, intercept * np.append(np.median(dense(source.X[some]), 0), 1.0))
-    with np.errstate(all="ignore"):
-        features = monomials.of(source.X)
-    if not SMALLEST_FEATURE < max(features.max(), -features.min()) < LARGEST_FEATURE:
-        return None
-    return monomials, ArraySource(features, source.classes, source.signs)
+    features = source.mapped(monomials.of, count)
+    in_range = SMALLEST_FEATURE < max(features.X.max(), -features.X.min()) < LARGEST_FEATURE
+    return (monomials, features) if in_range else None
 
 
 @lru_cache(maxsize=8)

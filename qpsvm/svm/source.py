@@ -232,6 +232,19 @@ class ArraySource:
         scores, _, doubts = zip(*(part for parts in waves for part in parts), strict=True)
         return np.concatenate(scores), max(doubts)
 
+    def mapped(self, function: Callable[[Matrix], Floats], width: int) -> "ArraySource":
+        """A source of `width` features that `function` computes from rows. It shares the meter."""
+        self.check_finite()
+        features = np.empty((self.shape[0], width))
+        self.meter.begin_pass()
+        for block in blocks(len(features), _SAMPLED_BLOCK // width):
+            self.meter.check_time()
+            features[block] = function(rows_of(self.X, block))
+            self.meter.advance(block.stop - block.start)
+        source = ArraySource(features, self.classes, self.signs)
+        source.meter = self.meter
+        return source
+
     def fetch(self, rows: Indices) -> Rows:
         return Rows(self.X, rows, self.signs[rows])
 

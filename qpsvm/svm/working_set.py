@@ -20,6 +20,7 @@ from qpsvm.svm.witness import Space, find_witness
 
 Solver = ActiveSetSolver | ExternalSolver
 Margin = HardMargin | SoftMargin
+Report = Callable[[int, Judged | None], None]
 
 # Working sets grow geometrically while rows are missed, so this is never near.
 _MAX_ROUNDS = 200
@@ -38,7 +39,7 @@ class WorkingSetLoop:
         margin: Margin,
         solver: Solver,
         settings: Settings,
-        report: Callable[[int, Judged | None], None],
+        report: Report,
     ) -> None:
         self.space, self.margin, self.solver = space, margin, solver
         self.settings, self.report = settings, report
