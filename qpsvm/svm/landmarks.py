@@ -1,8 +1,8 @@
 """A kernel's features as seen from a few landmark rows, which is Nyström's method.
 
 A smooth kernel on data of few dimensions has nearly low rank. Its soft margin then has thousands of
-rows with slack and a few dozen on the margin, and working sets are slow to sort them out. The linear
-problem on these features sorts them at once.
+rows with slack and a few dozen on the margin, and working sets are slow to sort them out. The
+linear problem on these features sorts them at once.
 """
 
 from typing import NamedTuple

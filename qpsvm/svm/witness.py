@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats, Indices, Signs
@@ -88,7 +89,7 @@ def _kernel_witness(space: KernelSpace, rows: Indices, ray: Floats) -> NotSepara
         largest = np.abs(features).max(axis=0, initial=0.0)
         reach = np.sqrt(gram.diagonal() * gram.diagonal()[chosen].max(initial=0.0)) + largest
         if means_coincide(total, coefficients @ features, reach) and _is_resolved(
-            features[:, chosen], space.intercept
+            space, features[:, chosen], coefficients / total
         ):
             margin_upper = float(np.sqrt(2 * COINCIDENT * reach[chosen].max()))
             return _verdict(space, rows[chosen], np.abs(coefficients) / total, None, margin_upper)
@@ -105,10 +106,18 @@ def _closest_pair(gram: Floats, signs: Signs) -> Floats:
     return weights
 
 
-def _is_resolved(gram: Floats, intercept: bool) -> bool:
-    """Whether the rows, with the intercept's constant feature, depend in one way at most."""
-    eigenvalues = np.linalg.eigvalsh(gram + intercept * gram.diagonal().mean())
-    return int(np.count_nonzero(eigenvalues < RESOLVED_EIGENVALUE * eigenvalues[-1])) <= 1
+def _is_resolved(space: KernelSpace, gram: Floats, dependence: Floats) -> bool:
+    """Whether the rows, with the intercept's constant feature, depend in no other way."""
+    gram = gram + space.intercept * gram.diagonal().mean()
+    largest = np.abs(gram).sum(axis=1).max() or 1.0
+    unit = dependence / np.linalg.norm(dependence)
+    gram += np.outer(largest * unit, unit)
+    gram.flat[:: len(gram) + 1] -= RESOLVED_EIGENVALUE * largest
+    try:
+        Cholesky(gram, space.source.meter.deadline)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _verdict(

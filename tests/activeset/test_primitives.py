@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
 
+from qpsvm.activeset.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import solve_triangle, times
-from qpsvm.compiled.ranking import tag_excess, untag
+from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
+from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
 
 LENGTHS = range(20)
 
@@ -34,6 +36,16 @@ def solve_in_place(triangle, vector):
 @kernel
 def furthest_out(values, floors, ceilings):
     return untag(tag_excess(values, floors, ceilings))
+
+
+@maximised
+def summed(a, b):
+    return a + b
+
+
+@kernel
+def largest_sum(a, b):
+    return untag(summed(a, b))
 
 
 def fenced(values):
@@ -86,6 +98,41 @@ def test_the_value_furthest_out_of_range_is_found():
         values[[5, 6, 7, position]] = -2.0, 9.0, np.nan, value
         assert furthest_out(values, floors, ceilings) == (2.0, position)
     assert furthest_out(np.zeros(24), floors, ceilings)[0] == 0
+
+
+def test_the_largest_value_of_a_formula_is_found_at_any_length():
+    random = np.random.default_rng(3)
+    for length in LENGTHS[1:]:
+        a, b = -random.random((2, length))
+        value, position = largest_sum(fenced(a)[0], fenced(b)[0])
+        assert (value, position) == (pytest.approx((a + b).max(), 1e-5), (a + b).argmax())
+    assert largest_sum(np.full(9, np.nan), np.zeros(9)) == (LOWEST, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_centred_scores_and_sums_of_any_shape(dtype):
+    random = np.random.default_rng(4)
+    for count in LENGTHS[1:]:
+        for width in LENGTHS[1:]:
+            X, (centre, w) = random.random((count, width), dtype), random.random((2, width))
+            scores, radius = Hyperplane(centre, w, 2.0).scores_and_radius(X)
+            assert np.allclose(scores, (X - centre) @ w + 2)
+            assert radius == pytest.approx(np.linalg.norm(X - centre, axis=1).max())
+            total, reach = weighted_sum(X, np.arange(count), scores, centre)
+            assert np.allclose(total, scores @ (X - centre))
+            assert np.array_equal(reach, np.abs(X - centre).max(axis=0))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 13, 128])
+@pytest.mark.parametrize("width", [129, 515, 3001])
+def test_tiled_inner_products(count, width):
+    rows = np.random.default_rng(5).standard_normal((count, width))
+    assert np.allclose(inner_products(rows, np.inf), rows @ rows.T)
+
+
+def test_threads_may_nest():
+    totals = map_in_threads(lambda k: sum(map_in_threads(abs, range(k))), range(40))
+    assert totals == [k * (k - 1) // 2 for k in range(40)]
 
 
 def test_threads_keep_the_order_and_raise_the_first_failure():
