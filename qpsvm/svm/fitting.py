@@ -79,21 +79,21 @@ def fit(
     problem: Problem, solver: Solver, settings: Settings, warm_start: Any, progress: ProgressOption
 ) -> Model:
     """Run the working-set loop, and return its certified model or raise."""
-    warm = read_warm_start(warm_start, problem.source.shape, problem.names, problem.kernel)
     problem.source.meter.deadline = settings.deadline
     with np.errstate(all="ignore"), Reporter(progress, problem.source) as reporter:
-        model, failure = _run(problem, solver, settings, warm, reporter.report)
+        model, failure = _run(problem, solver, settings, warm_start, reporter.report)
     if failure or model is None:
         raise _not_converged(failure, model)
     return model
 
 
 def _run(
-    problem: Problem, solver: Solver, settings: Settings, warm: Guess | None, report: Report
+    problem: Problem, solver: Solver, settings: Settings, warm_start: Any, report: Report
 ) -> tuple[Model | None, str]:
     """The best model, and why it is not certified, if it is not."""
     loop = None
     try:
+        warm = read_warm_start(warm_start, problem.source.shape, problem.names, problem.kernel)
         problem = problem.in_features()
         warm = _in_features(warm, problem.source.shape[1]) if problem.lifted else warm
         margin = problem.margin(solver.accuracy(settings.tol))

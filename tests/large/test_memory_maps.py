@@ -85,7 +85,7 @@ def test_a_large_map_is_refused_what_would_load_it(tmp_path, problem, name):
 
 def test_the_time_limit_stops_a_pass(problem, monkeypatch):
     X, y, _ = problem
-    X, scores, read = np.asfortranarray(X), Hyperplane.scores, []
+    X, scores, read = np.asfortranarray(X), Hyperplane.scores_and_radius, []
 
     def slowly(self, rows):
         read.append(len(rows))
@@ -93,7 +93,7 @@ def test_the_time_limit_stops_a_pass(problem, monkeypatch):
         return scores(self, rows)
 
     monkeypatch.setattr(source, "_MAX_BLOCK_ROWS", 100)
-    monkeypatch.setattr(Hyperplane, "scores", slowly)
+    monkeypatch.setattr(Hyperplane, "scores_and_radius", slowly)
     with pytest.raises(qpsvm.ConvergenceError, match="time_limit"):
         qpsvm.solve(X, y, time_limit=0)
     assert 0 < sum(read) < len(X) / 2

@@ -13,7 +13,7 @@ from tests.svm.checks import assert_optimal, every_backend, every_shape, problem
 @every_shape
 def test_a_partial_model_has_an_honest_certificate(shape, backend):
     X, y = problem(shape)
-    with pytest.raises(qpsvm.ConvergenceError, match=r"max_iter=1.*partial") as caught:
+    with pytest.raises(qpsvm.ConvergenceError, match=r"(?s)max_iter=1.*partial") as caught:
         qpsvm.solve(X, y, backend, max_iter=1, polish=False)
     partial, best = caught.value.partial, qpsvm.solve(X, y).certificate
     assert partial.info.iterations <= 1
