@@ -99,17 +99,20 @@ class Solution:
     @property
     def y(self) -> Floats | None:
         """The (p,) multipliers of Ax = b."""
-        return self._duals()[0]
+        multipliers = self._multipliers()
+        return None if multipliers is None else multipliers[: self._layout.ub]
 
     @property
     def z(self) -> Floats | None:
         """The (m,) multipliers of Gx ≤ h, never negative."""
-        return self._duals()[1]
+        multipliers = self._multipliers()
+        return None if multipliers is None else multipliers[self._layout.G :]
 
     @property
     def z_box(self) -> Floats | None:
         """The (n,) multipliers of the bounds: negative at lb and positive at ub."""
-        return self._duals()[2]
+        multipliers = self._multipliers()
+        return None if multipliers is None else self._layout.split(multipliers)[2]
 
     @property
     def ray(self) -> Floats | None:
@@ -150,10 +153,6 @@ class Solution:
             return proof.vector if self.status is Status.infeasible else None
         return None if point is None else point[X + self._layout.n :]
 
-    def _duals(self) -> _Duals:
-        multipliers = self._multipliers()
-        return (None, None, None) if multipliers is None else self._layout.split(multipliers)
-
     def __repr__(self) -> str:
         return (
             f"Solution({self.status}, objective={self.objective:.10g}, "
@@ -164,6 +163,7 @@ class Solution:
 def binding_duals(solution: Solution) -> _Duals:
     """y, z and z_box, with exact zeros for the multipliers that an unpolished answer left tiny."""
     multipliers, binding = solution._multipliers(), solution._answer.binding
-    if multipliers is None or binding is None:
-        return solution._duals()
-    return solution._layout.split(np.where(binding, multipliers, 0.0))
+    if multipliers is None:
+        return None, None, None
+    exact = multipliers if binding is None else np.where(binding, multipliers, 0.0)
+    return solution._layout.split(exact)
