@@ -94,7 +94,10 @@ class _Search:
         self.shift, self.setbacks = 0.0, 0
         self._move_to(np.zeros(len(dual.upper)) if start is None else np.clip(start, 0, dual.upper))
         # Small multipliers move the scores little, so it takes a finer goal to place the rows.
-        self._descend(goal * min(1.0, 10 * self.scale * float(np.median(dual.upper))), False)
+        self._descend(
+            goal * min(1.0, 10 * self.scale * float(np.sort(dual.upper)[len(dual.upper) // 2])),
+            False,
+        )
 
     @property
     def hopeless(self) -> bool:

@@ -1,11 +1,14 @@
 """Solving on a face when only products with its matrix are at hand."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.ranking import maximised
+from qpsvm.compiled.simd import add, assign, dot
 from qpsvm.qp.settings import Settings
 
 
@@ -29,21 +32,49 @@ class IterativeFace(NamedTuple):
         product, diagonal, weight, border, gain, allowed, settings, noise = self
         scaling = 1 / (diagonal + weight)
         along = scaling * border / (border @ (scaling * border) or 1.0)
-        move, residual = -imbalance * along, shortfalls.copy()
-        direction, shift, size, goal = np.zeros(len(move)), 0.0, 1.0, None
+        move, direction, scaled = -imbalance * along, *np.zeros((2, len(border)))
+        vectors = (move, shortfalls.copy(), direction, scaled, scaling, along, border)
+        size, worst, shift = _advance(*vectors, np.zeros(len(move)), weight, 0.0)
+        goal, enough = gain**2 * size, max(slack, noise()) / 2
         for _ in range(allowed):
-            absorbed = float(along @ residual)
-            shift += absorbed
-            residual -= absorbed * border
-            scaled = scaling * residual
-            before, size = size, float(residual @ scaled)
-            # A residual's largest entry is a few times its typical one.
-            goal = goal or max(gain**2 * size, (max(slack, noise()) / 8) ** 2 * scaling.sum())
-            if not size > goal or not settings.seconds_left:
+            if not (size > goal and worst > enough and settings.seconds_left):
                 break
-            direction = scaled + (size / before) * direction
-            image = product(direction) + weight * direction
-            length = size / (direction @ image)
-            move += length * direction
-            residual -= length * image
+            size, worst, absorbed = _advance(*vectors, product(direction), weight, size)
+            shift += absorbed
         return move, shift
+
+
+@kernel
+def _advance(
+    move: Floats,
+    residual: Floats,
+    direction: Floats,
+    scaled: Floats,
+    scaling: Floats,
+    along: Floats,
+    border: Floats,
+    image: Floats,
+    weight: float,
+    size: float,
+) -> tuple[float, float, float]:
+    """Step along `direction`, unless `size` is 0, and choose the next.
+
+    Returns the residual's scaled square and largest entry, and what the equality absorbed of it.
+    """
+    if size:
+        add(image, weight, direction)
+        length = size / dot(direction, image)
+        add(move, length, direction)
+        add(residual, -length, image)
+    absorbed = dot(along, residual)
+    add(residual, -absorbed, border)
+    assign(scaled, scaling, residual)
+    now = dot(residual, scaled)
+    assign(direction, now / size if size else 0.0, direction)
+    add(direction, 1.0, scaled)
+    return now, _largest_size(residual), absorbed
+
+
+@maximised
+def _largest_size(value: Any) -> Any:
+    return abs(value)

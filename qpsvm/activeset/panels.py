@@ -16,7 +16,7 @@ UNINTERRUPTED = 1 << 33
 _NARROWEST, _MOST_PANELS = 128, 8
 # Inner products of this few rows are tiled, a strip of columns at a time to stay in the cache.
 _FEW_ROWS, _STRIP = 128, 512
-_PRODUCTS_PER_READ = 10
+_PRODUCTS_PER_READ = 5
 
 
 class OutOfTime(Exception):

@@ -125,11 +125,13 @@ def _score_rows(matrix: Compressed, rows: Indices, point: Floats, scores: Floats
 
 @subkernel
 def _score(matrix: Compressed, row: int, point: Floats) -> float:
-    (values, columns, starts), score = matrix, 0.0
+    values, columns, starts = matrix
     # Unsigned indices spare numba its check for negative ones.
-    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-        score += values[entry] * point[np.uint64(columns[entry])]
-    return score
+    start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+    score = other = 0.0  # Two sums do not wait on each other.
+    for entry in range(start, stop):
+        score, other = other, score + values[entry] * point[np.uint64(columns[entry])]
+    return score + other
 
 
 @subkernel

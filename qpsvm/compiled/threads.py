@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 # Memory bandwidth runs out before this many threads do.
 _MAX_THREADS = 8
 # Reading this many numbers takes several times as long as handing them to another thread.
-WORTH_A_THREAD = 1 << 19
+WORTH_A_THREAD = 1 << 20
 _LONG_SHARE = 1 << 23
 
 

@@ -68,9 +68,15 @@ class SparseForm:
         check_spread(spread, block.data)
         # A lift that is small beside the rows keeps coordinate descent quick.
         self.lift = (spread / 2 or 1.0) if intercept else 0.0
-        lifted = [block, np.full((block.shape[0], 1), self.lift)][: 1 + intercept]
-        self.rows = sparse.hstack([sparse.csr_array(part) for part in lifted], format="csr")
-        self.rows.data *= np.repeat(working.signs, np.diff(self.rows.indptr))
+        values, columns, starts = block.data, block.indices, block.indptr
+        if intercept:  # Several times quicker than hstack.
+            values = np.insert(values, starts[1:], self.lift)
+            columns = np.insert(columns, starts[1:], block.shape[1])
+            starts = starts + np.arange(len(starts))
+            starts = starts.astype(columns.dtype) if starts[-1] < 2**31 else starts
+        values = values * np.repeat(working.signs, np.diff(starts))
+        shape = (block.shape[0], block.shape[1] + intercept)
+        self.rows = sparse.csr_array((values, columns, starts), shape)
         self.frame, self.width = frame, block.shape[1]
         self.geometry = SparseRows(self.rows, settings)
 

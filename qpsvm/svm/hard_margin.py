@@ -119,7 +119,8 @@ class HardMargin:
 
 
 def _outside(rows: Indices, working: WorkingSet) -> int:
-    return len(_union(rows, working.rows)) - len(working.rows) if len(rows) else 0
+    nearest = working.rows.take(working.rows.searchsorted(rows), mode="clip")
+    return int(np.count_nonzero(nearest != rows))
 
 
 def _spread(guess: Guess, rows: Indices) -> Floats:
@@ -133,4 +134,6 @@ def _union(a: Indices, b: Indices) -> Indices:
     """np.union1d, which hashes and takes several times as long."""
     both = np.concatenate([a, b])
     both.sort()
-    return both.compress(np.append(True, both[1:] != both[:-1]))
+    is_new = np.ones(len(both), bool)
+    np.not_equal(both[1:], both[:-1], out=is_new[1:])
+    return both[is_new]

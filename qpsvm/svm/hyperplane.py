@@ -58,7 +58,8 @@ class Hyperplane(NamedTuple):
 
     def _sparse_scores(self, X: Matrix) -> tuple[Floats, float]:
         centred = np.flatnonzero((self.centre != 0) & (self.w != 0))
-        radius = math.sqrt(np.einsum("i,i", X.data, X.data, dtype=float))
+        largest = max(float(X.data.max(initial=0)), -float(X.data.min(initial=0)))
+        radius = largest * math.sqrt(np.diff(X.indptr).max(initial=0))
         if not len(centred):
             return np.asarray(X @ self.w + self.offset), radius
         scores = np.asarray(X @ np.where(self.centre == 0, self.w, 0.0))

@@ -55,7 +55,7 @@ class Rows(NamedTuple):
 
     def gathered(self) -> Matrix:
         """The rows alone. `at` is sorted, so all of X needs no copy."""
-        return self.X if len(self.at) == self.X.shape[0] else self.X[self.at]
+        return self.X if len(self.at) == self.X.shape[0] else rows_of(self.X, self.at)
 
 
 class Source(Protocol):
@@ -118,10 +118,10 @@ def sample(count: int, stride: int) -> Indices:
     """
     run = min(max(count // stride // 1024, 1), 1024)
     cells = np.arange(max(count // (stride * run), 1))
-    edges = cells * (count / len(cells))
-    starts = edges.astype(np.int64) + (cells * _GOLDEN % 1 * (stride - 1) * run).astype(np.int64)
-    rows = (np.minimum(starts, count - run)[:, None] + np.arange(run)).ravel()
-    return np.asarray(rows)
+    edges, turns = cells * (count / len(cells)), cells * _GOLDEN
+    jitter = (turns - np.floor(turns)) * (stride - 1) * run
+    starts = np.minimum(edges.astype(np.int64) + jitter.astype(np.int64), count - run)
+    return np.asarray(np.add.outer(np.arange(run), starts).T.ravel())
 
 
 def map_in_waves(
