@@ -261,11 +261,10 @@ class MaxMarginClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A column for each pair, positive for its second class."""
         check_is_fitted(self)
         refuse_unloaded("X", X)
-        first = self.models_[0].separator
-        linear = not isinstance(first, Expansion)
+        linear = self.models_[0].kernel is None
         with _as_input_error():  # A linear model checks each value as it scores.
             X = validate_data(self, X, reset=False, ensure_all_finite=not linear, **_ACCEPTED)
-        if len(self.models_) > 1 and isinstance(first, Expansion) and first.explicit is None:
+        if len(self.models_) > 1 and not linear and all(map(_is_summed, self.models_)):
             scores = self._shared_kernel_scores(read_rows(X)[0])
             if np.isfinite(scores).all():  # Otherwise the models say what is wrong.
                 return scores
@@ -300,6 +299,10 @@ def _encode(y: Array) -> tuple[Array, Indices]:
     except TypeError as error:
         raise ValueError(f"y's labels are missing or of mixed types: {error}") from None
     return classes, codes
+
+
+def _is_summed(model: Model) -> bool:
+    return isinstance(model.separator, Expansion) and model.separator.explicit is None
 
 
 def _pairs(count: int) -> Iterator[tuple[int, int]]:

@@ -39,6 +39,8 @@ SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
 SINGLE_STEP, SINGLE_DRIFT = 1e-2, 1e-5
 # Its largest error, relative to its largest term.
 SINGLE_ERROR = 1e-6
+# The tightest `tol` that such products reach.
+SINGLE_TOL = SINGLE_DRIFT * SINGLE_ERROR
 
 # General QPs
 
@@ -138,6 +140,8 @@ LARGE_OFFSET = 30.0
 SMALLEST_SPREAD, LARGEST_SPREAD = 1e-130, 1e140
 # A polynomial kernel's own features are used while the largest is well inside that range.
 SMALLEST_FEATURE, LARGEST_FEATURE = 1e-100, 1e100
+# A model scores through its support vectors, not its features, if the two agree this well.
+SAME_FUNCTION = 1e-11
 # A lazy row may differ between passes by this share of each feature's size, as float32 arithmetic
 # does between machines. More means that the array is random, and no certificate can cover it.
 REPEATED_VALUE = 1e-4

@@ -26,7 +26,7 @@ class IterativeFace(NamedTuple):
     gain: float
     allowed: int
     settings: Settings
-    noise: Callable[[], float] = float
+    noise: Callable[[], float] = lambda: 0.0
 
     def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
         product, diagonal, weight, border, gain, allowed, settings, noise = self

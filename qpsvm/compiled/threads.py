@@ -3,9 +3,10 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
+from threading import Lock, Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,15 +19,43 @@ WORTH_A_THREAD = 1 << 20
 _LONG_SHARE = 1 << 23
 
 
-@cache
-def _helpers() -> ThreadPoolExecutor:
-    """Threads that wait between calls, since starting one costs as much as a pass over 2 MB."""
-    return ThreadPoolExecutor(_MAX_THREADS - 1, "qpsvm")
+class _Helpers:
+    """Threads that wait between calls, since starting one costs as much as a pass over 2 MB.
+
+    An executor will not do: Ctrl-C in its `submit` can leave a lock held for good.
+    """
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.threads: list[Thread] = []
+
+    def offer(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Queue as many of the jobs as there can be threads for."""
+        with suppress(RuntimeError):  # At exit or at a limit, no thread can start.
+            while len(self.threads) < len(jobs):
+                thread = Thread(target=_serve, args=[self.jobs], name="qpsvm", daemon=True)
+                thread.start()
+                self.threads.append(thread)
+        for job in jobs[: len(self.threads)]:
+            self.jobs.put(job)
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()
+        del job  # It holds the caller's arrays.
+    jobs.put(None)
+
+
+_helpers = cache(_Helpers)
 
 
 def _dismiss_helpers() -> None:
-    _helpers().shutdown()
+    helpers = _helpers()
     _helpers.cache_clear()
+    helpers.jobs.put(None)
+    for thread in helpers.threads:
+        thread.join()
 
 
 if hasattr(os, "register_at_fork"):
@@ -54,17 +83,21 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
                 failures[position] = error
                 deque(pending, maxlen=0)
 
-    helping: list[Future[None]] = []
+    def help_unless_late(claim: "Lock") -> None:
+        if claim.acquire(blocking=False):
+            try:
+                drain()
+            finally:
+                claim.release()
+
+    claims = [Lock() for _ in range(min(len(items), cores or 1, _MAX_THREADS) - 1)]
     try:
-        with suppress(RuntimeError):  # During a fork or at exit, the caller works alone.
-            for _ in range(min(len(items), cores or 1, _MAX_THREADS) - 1):
-                helping.append(_helpers().submit(drain))
+        _helpers().offer([partial(help_unless_late, claim) for claim in claims])
         drain()
     finally:
         deque(pending, maxlen=0)
-        for future in helping:
-            if not future.cancel():
-                future.result()
+        for claim in claims:
+            claim.acquire()
     if failures:
         raise failures[min(failures)]
     return [results[position] for position in range(len(items))]

@@ -13,7 +13,7 @@ from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.compile import standard_form
 from qpsvm.svm.direct import LONGEST_SECONDS, Suspects, is_small, solve_directly
-from qpsvm.svm.fitting import Problem, fit
+from qpsvm.svm.fitting import fit
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import check_finite, read_flag, read_rows
 from qpsvm.svm.kernels import Kernel, read_kernel
@@ -21,6 +21,7 @@ from qpsvm.svm.labels import encode, read_labels
 from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.model import Model
 from qpsvm.svm.options import OWN_BACKENDS, read_backend, read_cost, read_costs
+from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption
 from qpsvm.svm.source import ArraySource
 from qpsvm.svm.witness import find_witness

@@ -1,78 +1,34 @@
 """From validated data to a certified model, or to the error that says why there is none."""
 
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from qpsvm.activeset.panels import OutOfTime
-from qpsvm.arrays import Floats
 from qpsvm.errors import ConvergenceError, InputError
-from qpsvm.memory import Recycled
+from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
-from qpsvm.svm.hard_margin import HardMargin
 from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.inputs import FeatureNames
-from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
-from qpsvm.svm.kernels import Kernel, Precomputed, anchors_of
+from qpsvm.svm.kernels import Polynomial, anchors_of, is_known_semidefinite
 from qpsvm.svm.landmarks import find_landmarks
-from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.model import Info, Model
-from qpsvm.svm.monomials import Lifted, Monomials, lift
-from qpsvm.svm.options import guess_of, read_warm_start
+from qpsvm.svm.monomials import Lifted, feature_count, monomials_for
+from qpsvm.svm.options import read_warm_start
+from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption, Reporter
-from qpsvm.svm.soft_margin import SoftMargin
-from qpsvm.svm.source import ArraySource, Source
+from qpsvm.svm.solvers import ActiveSetSolver
+from qpsvm.svm.source import ArraySource
 from qpsvm.svm.survey import Guess, Judged
-from qpsvm.svm.witness import Space
-from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
+from qpsvm.svm.working_set import Report, Solver
+from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
 
-
-class Problem(NamedTuple):
-    """One SVM. `C` and `costs` are None for the hard margin.
-
-    With `lifted`, the source holds that map's values on the rows of that other source.
-    """
-
-    source: Source
-    intercept: bool
-    names: FeatureNames = None
-    is_sparse: bool = False
-    kernel: Kernel | None = None
-    C: float | None = None
-    costs: Floats | None = None
-    lifted: tuple[Monomials, ArraySource] | None = None
-
-    def in_features(self) -> "Problem":
-        """This problem as a linear one, if its kernel has few features."""
-        source = self.source
-        if not (
-            isinstance(source, ArraySource) and (found := lift(source, self.kernel, self.intercept))
-        ):
-            return self
-        return self._replace(
-            source=found[1], is_sparse=False, kernel=None, lifted=(found[0], source)
-        )
-
-    def space(self, external: bool) -> Space:
-        """Where the separator lives."""
-        source, soft = self.source, self.C is not None
-        if self.kernel is None:
-            return LinearSpace(
-                source, self.intercept, self.is_sparse, soft, external, bool(self.lifted)
-            )
-        if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
-            raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
-        return KernelSpace(source, self.intercept, self.kernel, external, Recycled())
-
-    def margin(self, accuracy: float) -> Margin:
-        """What is asked of it."""
-        if self.costs is None:
-            return HardMargin(self.source, self.intercept, accuracy, self.kernel is None)
-        assert isinstance(self.source, ArraySource)
-        unpooled = 0 if self.kernel is None else UNPOOLED
-        return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)
+# A polynomial kernel's own features serve up to this many, and at once up to this many in all rows.
+_MOST_MONOMIALS, _FEW_NUMBERS = 300, 1 << 21
+# From this many rows with slack, a kernel's working sets are slow to sort them out.
+_CROWD = 2500
 
 
 def fit(
@@ -81,54 +37,95 @@ def fit(
     """Run the working-set loop, and return its certified model or raise."""
     problem.source.meter.deadline = settings.deadline
     with np.errstate(all="ignore"), Reporter(progress, problem.source) as reporter:
-        model, failure = _run(problem, solver, settings, warm_start, reporter.report)
-    if failure or model is None:
-        raise _not_converged(failure, model)
+        fitting = _Fitting(problem, solver, settings, reporter.report)
+        try:
+            status = fitting.run(warm_start)
+            if status != Status.optimal:
+                problem.source.check_finite()
+        except OutOfTime:
+            status = Status.time_limit
+    model = None if fitting.best is None else _model(fitting.best, problem, solver)
+    if status != Status.optimal or model is None:
+        raise _not_converged(_cause(status, problem, solver, settings), model)
     return model
 
 
-def _run(
-    problem: Problem, solver: Solver, settings: Settings, warm_start: Any, report: Report
-) -> tuple[Model | None, str]:
-    """The best model, and why it is not certified, if it is not."""
-    loop = None
-    try:
-        warm = read_warm_start(warm_start, problem.source.shape, problem.names, problem.kernel)
-        problem = problem.in_features()
-        warm = _in_features(warm, problem.source.shape[1]) if problem.lifted else warm
-        margin = problem.margin(solver.accuracy(settings.tol))
-        loop = WorkingSetLoop(problem.space(solver.external), margin, solver, settings, report)
-        status = loop.run(warm or _from_landmarks(problem, solver, settings, report))
-        if status != Status.optimal:
-            problem.source.check_finite()
-    except OutOfTime:
-        status = Status.time_limit
-    model = None if loop is None or loop.best is None else _model(loop.best, problem, solver)
-    return model, "" if status == Status.optimal else _cause(status, problem, solver, settings)
+class _Fitting:
+    """Runs the loop on the problem as it is, or on features that stand in for its kernel."""
+
+    def __init__(
+        self, problem: Problem, solver: Solver, settings: Settings, report: Report
+    ) -> None:
+        self.problem, self.solver, self.settings, self.report = problem, solver, settings, report
+        self.best: Judged | None = None
+
+    def run(self, warm_start: Any) -> Status:
+        problem = self.problem
+        count, width = shape = problem.source.shape
+        warm = read_warm_start(warm_start, shape, problem.names, problem.kernel)
+        features = feature_count(problem.kernel, width) or np.inf
+        listable = features <= _MOST_MONOMIALS and fits_in_memory(32 * count * features)
+        at_once = listable and (count * features <= _FEW_NUMBERS or self._is_crowded())
+        if at_once and (status := self._on_monomials(warm)):
+            return status
+        if warm is None and not (listable or self.solver.external) and self._is_crowded():
+            warm = self._from_landmarks()
+        status = self._as_it_is(warm)
+        if status == Status.inaccurate and listable and not at_once:
+            return self._on_monomials(warm) or status
+        return status
+
+    def _as_it_is(self, warm: Guess | None) -> Status:
+        loop = self.problem.loop(self.solver, self.settings, self.report)
+        try:
+            return loop.run(warm)
+        finally:
+            self.best = loop.best
+
+    def _is_crowded(self) -> bool:
+        problem = self.problem
+        if problem.C is None or problem.kernel is None or problem.source.shape[0] < 2 * _CROWD:
+            return False
+        pilot = problem.loop(ActiveSetSolver(), self.settings._replace(max_iter=None), self.report)
+        return is_known_semidefinite(problem.kernel) and pilot.rows_inside() >= _CROWD
+
+    def _on_monomials(self, warm: Guess | None) -> Status | None:
+        """Solve among a polynomial kernel's own features. None if they are out of range."""
+        problem, source, kernel = self.problem, self.problem.source, self.problem.kernel
+        assert isinstance(source, ArraySource)
+        assert isinstance(kernel, Polynomial)
+        monomials = monomials_for(source, kernel, problem.intercept)
+        features = source.mapped(monomials.of, feature_count(kernel, source.shape[1]) or 0)
+        if not SMALLEST_FEATURE < max(features.X.max(), -features.X.min()) < LARGEST_FEATURE:
+            return None
+        loop = problem.on(features).loop(self.solver, self.settings, self.report)
+        # Far from the origin, the features of separable rows may coincide to rounding.
+        loop.witness_space = problem.space(False)
+        try:
+            return loop.run(_among_features(warm, features.shape[1]))
+        finally:
+            if loop.best is not None and isinstance(plane := loop.best.guess.separator, Hyperplane):
+                _, support, alpha, _ = guess = loop.best.guess
+                anchors = anchors_of(kernel, source.X, support)
+                summed = Lifted(monomials, plane).expansion(anchors, alpha * source.signs[support])
+                self.best = loop.best._replace(guess=guess._replace(separator=summed))
+
+    def _from_landmarks(self) -> Guess | None:
+        """The answer with a low-rank stand-in for the kernel, if it has one."""
+        source, kernel = self.problem.source, self.problem.kernel
+        assert isinstance(source, ArraySource)
+        if kernel is None or (landmarks := find_landmarks(source, kernel)) is None:
+            return None
+        linear = self.problem.on(source.mapped(landmarks.of, len(landmarks.whitening)))
+        loop = linear.loop(self.solver, self.settings, lambda size, _: self.report(size, None))
+        with suppress(InputError):  # The features are out of range, as the kernel's loop will say.
+            loop.run(None)
+        if loop.best is None or not isinstance(plane := loop.best.guess.separator, Hyperplane):
+            return None
+        return loop.best.guess._replace(separator=landmarks.expansion(plane))
 
 
-def _from_landmarks(
-    problem: Problem, solver: Solver, settings: Settings, report: Report
-) -> Guess | None:
-    """A soft margin's answer with a low-rank stand-in for its kernel, if it has one."""
-    source, kernel = problem.source, problem.kernel
-    if kernel is None or problem.C is None or solver.external:
-        return None
-    assert isinstance(source, ArraySource)
-    if (landmarks := find_landmarks(source, kernel)) is None:
-        return None
-    features = source.mapped(landmarks.of, len(landmarks.whitening))
-    linear = problem._replace(source=features, is_sparse=False, kernel=None)
-    try:
-        model, _ = _run(linear, solver, settings, None, lambda size, _: report(size, None))
-    except InputError:  # The features are out of range, and the kernel's own loop will say why.
-        return None
-    if model is None or not isinstance(plane := model.separator, Hyperplane):
-        return None
-    return guess_of(model, source.shape[0])._replace(separator=landmarks.expansion(plane))
-
-
-def _in_features(warm: Guess | None, count: int) -> Guess | None:
+def _among_features(warm: Guess | None, count: int) -> Guess | None:
     """A kernel's guess as a hyperplane among `count` features, if it has one."""
     if warm is None or isinstance(warm.separator, Hyperplane) or warm.separator.explicit is None:
         return None
@@ -137,19 +134,14 @@ def _in_features(warm: Guess | None, count: int) -> Guess | None:
 
 
 def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
-    (separator, support, alpha, _), source = judged.guess, problem.source
-    if problem.lifted is not None and isinstance(separator, Hyperplane):
-        monomials, source = problem.lifted
-        anchors = anchors_of(monomials.kernel, source.X, support)
-        separator = Lifted(monomials, separator).expansion(anchors, alpha * source.signs[support])
     return Model(
-        separator=separator,
-        classes=source.classes,
+        separator=judged.guess.separator,
+        classes=problem.source.classes,
         feature_names=problem.names,
-        shape=source.shape,
+        shape=problem.source.shape,
         C=problem.C,
-        support=support,
-        support_alpha=alpha,
+        support=judged.guess.support,
+        support_alpha=judged.guess.alpha,
         on_margin=judged.on_margin,
         inside=judged.inside,
         inside_slack=judged.slack,

@@ -8,14 +8,14 @@ from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certi
 from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.nearest import lowest
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import NARROW, WorkingSet
+from qpsvm.svm.subproblem import WorkingSet, needs_thrift
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
 from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
 
 # Numbers in a least-squares problem that takes a fraction of a second.
 _MOST_TIGHTENED = 1 << 18
-# The rows to keep, with thrift, for each that a pass found to be missing.
-_SPARE = 2
+# Thrift keeps the wrong rows, the support, an eighth as many again, and this many more.
+_SPARE = 16
 
 
 class HardMargin:
@@ -63,8 +63,8 @@ class HardMargin:
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
-        if self._is_thrifty():
-            found = lowest(found, len(wrong) + len(guess.support) + _SPARE * missed + 4)
+        if self.linear and needs_thrift(*self.source.shape):
+            found = lowest(found, len(wrong) + len(guess.support) * 9 // 8 + _SPARE)
 
         def next_set(early: bool) -> WorkingSet:
             return self._working_set(
@@ -72,11 +72,6 @@ class HardMargin:
             )
 
         return Survey(next_set, judged, missed)
-
-    def _is_thrifty(self) -> bool:
-        """Whether a working row costs so much more than scoring one that spare rows do not pay."""
-        count, width = self.source.shape
-        return self.linear and width > NARROW and count <= 4 * width
 
     def _tightened(self, guess: Guess) -> Guess:
         """Put the support back on the margin, from its residuals in extended precision."""

@@ -204,6 +204,7 @@ class Expansion(NamedTuple):
             coefficients=factor * self.coefficients,
             offset=factor * self.offset,
             norm=factor * self.norm,
+            explicit=None,
         )
 
     def scores(self, X: Matrix) -> Floats:

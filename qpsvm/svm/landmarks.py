@@ -18,7 +18,6 @@ from qpsvm.svm.kernels import (
     Kernel,
     anchors_of,
     evaluate,
-    is_known_semidefinite,
     kernel_product,
 )
 from qpsvm.svm.source import ArraySource
@@ -26,8 +25,6 @@ from qpsvm.tolerances import LANDMARK_RESIDUAL
 
 # Landmarks are drawn from a sample of the rows, and serve if at most half of it is needed.
 _THINNING, _LARGEST_SAMPLE = 14, 1400
-# Fewer rows than this leave few to pool.
-_FEWEST_ROWS = 6000
 
 
 class Landmarks(NamedTuple):
@@ -51,15 +48,12 @@ class Landmarks(NamedTuple):
 def find_landmarks(source: ArraySource, kernel: Kernel) -> Landmarks | None:
     """Rows whose features nearly span a sample's, or None if there are too many to pay."""
     count = source.shape[0]
-    if count < _FEWEST_ROWS or not is_known_semidefinite(kernel):
-        return None
-    source.check_finite()
     rows = source.first_rows(max(_THINNING, count // _LARGEST_SAMPLE))
     gram = evaluate(kernel, source.X[rows], source.X[rows])
     if not np.isfinite(gram).all():
         return None
     factor, order, rank, _ = lapack.dpstrf(gram.T, LANDMARK_RESIDUAL * gram.diagonal().mean())
-    if not (0 < rank <= len(rows) // 2 and fits_in_memory(16 * count * rank)):
+    if not (0 < rank <= len(rows) // 2 and fits_in_memory(32 * count * rank)):
         return None
     whitening = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
     return Landmarks(kernel, anchors_of(kernel, source.X, rows[order[:rank] - 1]), whitening)

@@ -26,8 +26,8 @@ from qpsvm.svm.forms import (
 )
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
-from qpsvm.tolerances import LARGE_OFFSET
+from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, needs_thrift, rows_for_gram
+from qpsvm.tolerances import LARGE_OFFSET, SINGLE_TOL
 
 # Sparse data with more features than this goes matrix-free.
 _SPARSE_WIDE = 1000
@@ -42,17 +42,13 @@ _HARD_GRAM_ROWS, _SOFT_GRAM_ROWS = 2, 4
 
 
 class LinearSpace(NamedTuple):
-    """The features as they are. `external` says that a backend other than ours will solve.
-
-    `lifted` says that the source holds a kernel's features, not the caller's.
-    """
+    """The features as they are. `external` says that a backend other than ours will solve."""
 
     source: Source
     intercept: bool
     is_sparse: bool
     soft: bool
     external: bool
-    lifted: bool
 
     @property
     def has_one_form(self) -> bool:
@@ -70,8 +66,9 @@ class LinearSpace(NamedTuple):
             return max(_SOFT_SAMPLE // (width + 32), 2048)
         if width <= NARROW:
             return 24 * (min(width, 40) + 8)
-        # With more features than rows, most rows are likely to be support vectors.
-        return min(count, 2048) if count <= width else 256
+        if count <= width:  # Most rows are likely to be support vectors.
+            return min(count, 2048)
+        return NARROW if needs_thrift(count, width) else 2 * NARROW
 
     def rows_to_keep(self, free: int, before: int, count: int) -> float:
         """How many of `count` rows to work on, when `before` rows had `free` on the margin."""
@@ -170,7 +167,10 @@ class LinearSpace(NamedTuple):
 
     def _wide_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
         stored = partial(self._gram_form, block, working, settings)
-        if not (suits_products(block, self.intercept) and fits_in_memory(12 * block.size)):
+        coarse = settings.tol >= SINGLE_TOL
+        if not (
+            coarse and suits_products(block, self.intercept) and fits_in_memory(12 * block.size)
+        ):
             return stored()
         form = WideForm(block, working, self.intercept, stored, settings)
         self._check(squares := form.geometry.diagonal)

@@ -7,24 +7,22 @@ time grows only as the number of rows.
 import math
 from collections import Counter
 from functools import lru_cache
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
+from qpsvm.compiled.jit import kernel as compiled
 from qpsvm.compiled.threads import blocks
-from qpsvm.memory import fits_in_memory
-from qpsvm.svm.hyperplane import Hyperplane, dense
+from qpsvm.svm.hyperplane import COPY_BLOCK, Hyperplane, dense
 from qpsvm.svm.kernels import Expansion, Kernel, Polynomial, squared_lengths
 from qpsvm.svm.source import ArraySource
-from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
+from qpsvm.tolerances import SAME_FUNCTION
 
-# Past about this many features, inner products are the quicker.
-_MOST_FEATURES, _HIGHEST_DEGREE = 300, 16
-# Features are computed this many at a time, to stay in cache.
-_BLOCK = 1 << 15
-_CENTRING_ROWS = 128
+_HIGHEST_DEGREE = 16
+# The median of about this many rows serves as the origin.
+_ORIGIN_ROWS = 100
 
 
 class Monomials(NamedTuple):
@@ -38,16 +36,9 @@ class Monomials(NamedTuple):
 
     def of(self, X: Matrix) -> Floats:
         """Each row's features, found without cancellation however far out the origin is."""
-        factors, weights = _terms(self.kernel, X.shape[1])
-        features = np.empty((X.shape[0], len(weights)))
-        for block in blocks(len(features), _BLOCK // len(weights)):
-            points = np.vstack([dense(X[block]).T, np.ones(block.stop - block.start)])
-            moves = points - self.origin[:, None]
-            change, at_origin = weights[:, None] * moves[factors[0]], weights
-            for before, entries in pairwise(factors):
-                at_origin = at_origin * self.origin[before]
-                change = change * points[entries] + at_origin[:, None] * moves[entries]
-            features[block] = change.T
+        tree = _tree(self.kernel, X.shape[1])
+        features = np.empty((X.shape[0], len(tree.weights)))
+        _multiply_out(dense(X), self.origin, *tree, np.empty((2, len(tree.parents))), features)
         return features
 
 
@@ -60,19 +51,24 @@ class Lifted(NamedTuple):
     def scores(self, X: Matrix) -> Floats:
         """Its value at each row, which is not finite wherever the row is not."""
         scores = np.empty(X.shape[0])
-        with np.errstate(all="ignore"):
-            for block in blocks(len(scores), 8 * _BLOCK // len(self.plane.w)):
-                scores[block] = self.plane.scores(self.monomials.of(X[block]))
+        for block in blocks(len(scores), COPY_BLOCK // len(self.plane.w)):
+            scores[block] = self.plane.scores(self.monomials.of(X[block]))
         return scores
 
     def expansion(self, anchors: Matrix, coefficients: Floats) -> Expansion:
-        """The same function as a sum over its support vectors."""
+        """The same function as a sum over its support vectors, which serves if they are few."""
         (kernel, origin), (centre, w, offset) = self
-        factors, weights = _terms(kernel, anchors.shape[1])
-        b = float(offset - w @ (centre + weights * origin[factors].prod(axis=0)))
+        from_zero = Monomials(kernel, np.zeros(len(origin)))
+        at_origin = origin[-1] * from_zero.of(origin[None, :-1])[0]
         longest = squared_lengths(anchors).max(initial=0.0)
         largest = float((kernel.gamma * longest + kernel.coef0) ** kernel.degree)
-        return Expansion(kernel, anchors, coefficients, b, self.plane.norm, largest, self)
+        b = float(offset - w @ (centre + at_origin))
+        summed = Expansion(kernel, anchors, coefficients, b, self.plane.norm, largest)
+        if 0 < 4 * len(coefficients) <= len(w):
+            error = np.abs(summed.scores(anchors) - self.scores(anchors)).max()
+            if error <= SAME_FUNCTION:
+                return summed
+        return summed._replace(explicit=self)
 
 
 def feature_count(kernel: Kernel | None, width: int) -> int | None:
@@ -82,32 +78,54 @@ def feature_count(kernel: Kernel | None, width: int) -> int | None:
     return math.comb(width - (kernel.coef0 == 0) + kernel.degree, kernel.degree)
 
 
-def lift(
-    source: ArraySource, kernel: Kernel | None, intercept: bool
-) -> tuple[Monomials, ArraySource] | None:
-    """The map to a kernel's features and their values, or None to use inner products."""
-    count = feature_count(kernel, source.shape[1])
-    if count is None or count > _MOST_FEATURES or not fits_in_memory(16 * source.shape[0] * count):
-        return None
-    assert isinstance(kernel, Polynomial)
-    some = source.first_rows(1 + source.shape[0] // _CENTRING_ROWS)
-    monomials = Monomials(kernel, intercept * np.append(np.median(dense(source.X[some]), 0), 1.0))
-    features = source.mapped(monomials.of, count)
-    in_range = SMALLEST_FEATURE < max(features.X.max(), -features.X.min()) < LARGEST_FEATURE
-    return (monomials, features) if in_range else None
+def monomials_for(source: ArraySource, kernel: Polynomial, intercept: bool) -> Monomials:
+    """The map, measured from amid the data if an intercept allows that."""
+    some = dense(source.X[source.first_rows(1 + source.shape[0] // _ORIGIN_ROWS)])
+    return Monomials(kernel, intercept * np.append(np.median(some, axis=0), 1.0))
+
+
+class _Tree(NamedTuple):
+    """Products of each degree in turn, from the empty one. Each is its parent times an entry."""
+
+    parents: Indices
+    entries: Indices
+    weights: Floats  # of the last degree's
 
 
 @lru_cache(maxsize=8)
-def _terms(kernel: Polynomial, width: int) -> tuple[Indices, Floats]:
-    """The entries that each monomial multiplies, a line for each place, and its weight."""
-    entries = range(width + (kernel.coef0 > 0))
-    terms = list(combinations_with_replacement(entries, kernel.degree))
-    orders = [
-        math.factorial(kernel.degree) // math.prod(map(math.factorial, Counter(term).values()))
-        for term in terms
-    ]
-    factors, roots = (
-        np.array(terms).T,
-        np.sqrt([float(kernel.gamma)] * width + [float(kernel.coef0)]),
+def _tree(kernel: Polynomial, width: int) -> _Tree:
+    used, degrees = range(width + (kernel.coef0 > 0)), range(1, kernel.degree + 1)
+    terms = [term for degree in degrees for term in combinations_with_replacement(used, degree)]
+    places = {term: place for place, term in enumerate([(), *terms])}
+    last = [term for term in terms if len(term) == kernel.degree]
+    repeats = [math.prod(map(math.factorial, Counter(term).values())) for term in last]
+    roots = np.sqrt([float(kernel.gamma)] * width + [float(kernel.coef0)])
+    return _Tree(
+        np.array([0, *(places[term[:-1]] for term in terms)]),
+        np.array([0, *(term[-1] for term in terms)]),
+        np.sqrt(math.factorial(kernel.degree) / np.array(repeats)) * roots[last].prod(axis=1),
     )
-    return factors, np.sqrt(orders) * roots[factors].prod(axis=0)
+
+
+@compiled
+def _multiply_out(
+    X: Floats,
+    origin: Floats,
+    parents: Indices,
+    entries: Indices,
+    weights: Floats,
+    scratch: Floats,
+    features: Floats,
+) -> None:
+    at_origin, change = scratch[0], scratch[1]
+    at_origin[0], change[0] = 1.0, 0.0
+    for k in range(1, len(parents)):
+        at_origin[k] = at_origin[parents[k]] * origin[entries[k]]
+    for i in range(len(X)):
+        for k in range(1, len(parents)):
+            parent, entry = np.uint64(parents[k]), np.uint64(entries[k])
+            value = X[i, entry] if entry < X.shape[1] else 1.0
+            change[k] = change[parent] * value + at_origin[parent] * (value - origin[entry])
+        out, last = features[i], change[len(parents) - len(weights) :]
+        for k in range(len(weights)):
+            out[k] = weights[k] * last[k]

@@ -72,12 +72,7 @@ def read_warm_start(
     # A precomputed matrix gains a column with each row.
     if not isinstance(kernel, Precomputed) or shape[1] < model.shape[1]:
         model.check_features(shape[1], names, "for this warm_start, X")
-    return guess_of(model, shape[0])
-
-
-def guess_of(model: Model, count: int) -> Guess:
-    """A model as a guess for `count` rows."""
-    present = model.support < count
+    present = model.support < shape[0]
     # Rows with slack are not free, but a tiny slack may be rounding on a free row.
     free = len(model.support) - int(np.count_nonzero(model.inside_slack > CLEARLY_OFF_MARGIN))
     return Guess(model.separator, model.support[present], model.support_alpha[present], free)

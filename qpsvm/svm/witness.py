@@ -126,7 +126,7 @@ def _verdict(
     space.source.check_finite()  # Bad input comes before any verdict.
     named = ", ".join(map(str, rows[:_ROWS_NAMED]))
     named += f" and {len(rows) - _ROWS_NAMED} more" * (len(rows) > _ROWS_NAMED)
-    linear = isinstance(space, LinearSpace) and not space.lifted
+    linear = isinstance(space, LinearSpace)
     finding = (
         f"the classes' convex hulls meet, as rows {named} show"
         if space.intercept
@@ -138,6 +138,4 @@ def _verdict(
         f"or pass C for a soft margin{', or a kernel' * linear}."
     )
     weights = shares * (1 + space.intercept)
-    return NotSeparableError(
-        message, rows, weights, space.source.shape[0], point if linear else None, margin_upper
-    )
+    return NotSeparableError(message, rows, weights, space.source.shape[0], point, margin_upper)

@@ -31,7 +31,10 @@ _LIMITS = (Status.iteration_limit, Status.time_limit)
 
 
 class WorkingSetLoop:
-    """One solve. `report` hears of each round's support size and latest judgement."""
+    """One solve. `report` hears of each round's support size and latest judgement.
+
+    Inseparability is proved in `witness_space`, which is `space` unless that stands in for it.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class WorkingSetLoop:
         report: Report,
     ) -> None:
         self.space, self.margin, self.solver = space, margin, solver
-        self.settings, self.report = settings, report
+        self.settings, self.report, self.witness_space = settings, report, space
         self.best: Judged | None = None
         self.effort = Effort.QUICK
         # The working set was drawn from one row in `stride`, and `strides` are still to come.
@@ -73,6 +76,13 @@ class WorkingSetLoop:
             if self.effort == Effort.ROUGH and self._is_nearly_there(survey, working):
                 self.effort = Effort.QUICK
         return Status.inaccurate
+
+    def rows_inside(self) -> int:
+        """About how many rows will have slack, from the first sample alone."""
+        working = self._begin(None)
+        return self.stride * int(
+            np.count_nonzero(self._solve(working).multipliers >= working.costs)
+        )
 
     def _greater_effort(self, warm: bool) -> Effort:
         # Trying the same form again from nothing would repeat itself.
@@ -144,7 +154,9 @@ class WorkingSetLoop:
     def _raise_if_inseparable(self, trial: Trial, working: WorkingSet) -> None:
         suspected = trial.status == Status.infeasible or self.effort >= Effort.AGAIN
         if suspected and isinstance(self.margin, HardMargin):
-            verdict = find_witness(self.space, working.rows, trial.multipliers, self.settings)
+            verdict = find_witness(
+                self.witness_space, working.rows, trial.multipliers, self.settings
+            )
             if verdict is not None:
                 raise verdict
 

@@ -1,5 +1,9 @@
 """The vector primitives against NumPy, at every length around a whole vector."""
 
+import contextlib
+import itertools
+import sys
+
 import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
@@ -128,6 +132,24 @@ def test_centred_scores_and_sums_of_any_shape(dtype):
 def test_tiled_inner_products(count, width):
     rows = np.random.default_rng(5).standard_normal((count, width))
     assert np.allclose(inner_products(rows, np.inf), rows @ rows.T)
+
+
+def test_threads_survive_an_interrupt_at_any_line():
+    def interrupt_at(count):
+        def trace(frame, event, argument):
+            if next(lines) == count:
+                raise KeyboardInterrupt
+            return trace
+
+        lines = itertools.count()
+        return trace
+
+    for count in range(150):
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt_at(count))
+            map_in_threads(abs, range(3))
+            sys.settrace(None)
+        assert map_in_threads(abs, range(-9, 0)) == list(range(9, 0, -1))
 
 
 def test_threads_may_nest():

@@ -7,4 +7,4 @@ import pytest
 def both_polynomial_routes(request, monkeypatch):
     """Small test problems would otherwise never reach the route that large ones take."""
     if request.param == "inner products":
-        monkeypatch.setattr("qpsvm.svm.monomials._MOST_FEATURES", 0)
+        monkeypatch.setattr("qpsvm.svm.fitting._MOST_MONOMIALS", 0)

@@ -79,8 +79,8 @@ def test_thousands_of_rows_inside_the_margin():
 
 @pytest.mark.parametrize("intercept", [True, False])
 def test_landmarks_change_the_time_and_not_the_answer(intercept, monkeypatch):
-    X, y = overlapping(6500, 2)
-    options = {"C": 0.5, "kernel": qpsvm.RBF(0.3), "fit_intercept": intercept}
+    X, y = overlapping(8000, 2)
+    options = {"C": 0.002, "kernel": qpsvm.RBF(0.3), "fit_intercept": intercept}
     options["sample_weight"] = np.arange(len(y)) % 3
     found = []
     monkeypatch.setattr(
@@ -97,7 +97,7 @@ def test_landmarks_change_the_time_and_not_the_answer(intercept, monkeypatch):
 @pytest.mark.parametrize("kernel", [qpsvm.RBF(0.3), qpsvm.Polynomial(2)], ids=repr)
 def test_a_limit_among_a_kernels_features_leaves_no_linear_model(kernel):
     with pytest.raises(qpsvm.ConvergenceError, match="max_iter=3") as caught:
-        qpsvm.solve(*overlapping(6500, 2), C=1, kernel=kernel, max_iter=3)
+        qpsvm.solve(*overlapping(6500, 2), C=0.002, kernel=kernel, max_iter=3)
     assert caught.value.partial.kernel == kernel
 
 
@@ -224,6 +224,21 @@ def test_polynomial_features_give_the_model_of_the_inner_products(kernel, interc
         assert_close(model.decision_function(X + 0.1), plain.decision_function(X + 0.1), 1e-6)
         summed = kernel(X, model.separator.anchors) @ model.separator.coefficients + model.b
         assert_close(summed, model.decision_function(X), 1e-7)
+
+
+@pytest.mark.parametrize(("start", "degree"), [(100, 8), (2000, 6), (1e5, 8), (1.7e9, 3)])
+def test_separable_rows_whose_features_coincide_to_rounding_get_no_verdict(start, degree):
+    # Any degree + 1 distinct points are separable.
+    x = start + np.arange(degree + 1.0)[:, None]
+    with pytest.raises(qpsvm.ConvergenceError):
+        qpsvm.solve(x, np.arange(degree + 1) % 2, kernel=qpsvm.Polynomial(degree, 1.0, 1.0))
+
+
+def test_features_are_listed_only_once_inner_products_fail(monkeypatch):
+    monkeypatch.setattr(fitting, "_FEW_NUMBERS", 0)
+    (X, y), kernel = overlapping(200, 3), qpsvm.Polynomial(2, 0.3)
+    near, far = (qpsvm.solve(X + offset, y, C=1, kernel=kernel) for offset in (0, 100))
+    assert (near.separator.explicit is None, far.separator.explicit is None) == (True, False)
 
 
 def test_many_polynomial_features_far_out_are_undecided_unless_tol_admits_the_rounding():

@@ -1,0 +1,54 @@
+"""One SVM, and the parts of the working-set loop that suit it."""
+
+from typing import NamedTuple
+
+from qpsvm.arrays import Floats
+from qpsvm.errors import InputError
+from qpsvm.memory import Recycled
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.inputs import FeatureNames
+from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
+from qpsvm.svm.kernels import Kernel, Precomputed
+from qpsvm.svm.linear_space import LinearSpace
+from qpsvm.svm.soft_margin import SoftMargin
+from qpsvm.svm.source import ArraySource, Source
+from qpsvm.svm.witness import Space
+from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
+
+
+class Problem(NamedTuple):
+    """`C` and `costs` are None for the hard margin."""
+
+    source: Source
+    intercept: bool
+    names: FeatureNames = None
+    is_sparse: bool = False
+    kernel: Kernel | None = None
+    C: float | None = None
+    costs: Floats | None = None
+
+    def on(self, features: ArraySource) -> "Problem":
+        """The linear problem on features that stand in for the kernel."""
+        return self._replace(source=features, is_sparse=False, kernel=None)
+
+    def loop(self, solver: Solver, settings: Settings, report: Report) -> WorkingSetLoop:
+        """A fresh working-set loop."""
+        margin = self._margin(solver.accuracy(settings.tol))
+        return WorkingSetLoop(self.space(solver.external), margin, solver, settings, report)
+
+    def space(self, external: bool) -> Space:
+        """Where the separator lives."""
+        source, soft = self.source, self.C is not None
+        if self.kernel is None:
+            return LinearSpace(source, self.intercept, self.is_sparse, soft, external)
+        if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
+            raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
+        return KernelSpace(source, self.intercept, self.kernel, external, Recycled())
+
+    def _margin(self, accuracy: float) -> Margin:
+        if self.costs is None:
+            return HardMargin(self.source, self.intercept, accuracy, self.kernel is None)
+        assert isinstance(self.source, ArraySource)
+        unpooled = 0 if self.kernel is None else UNPOOLED
+        return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)
