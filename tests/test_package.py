@@ -13,6 +13,7 @@ from tests.processes import ROOT, lines_of
 # A part may import itself and the parts in earlier layers. The faces may use each other.
 LAYERS = [
     {"arrays", "errors", "extras", "memory", "tolerances", "compiled"},
+    {"blocked"},
     {"qp"},
     {"activeset"},
     {"backends"},

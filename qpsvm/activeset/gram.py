@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.geometry import Face, GramDual
 from qpsvm.activeset.pairs import Pairs, descend_on_pairs
 from qpsvm.arrays import Floats, Indices
+from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import add, fill
 from qpsvm.compiled.threads import blocks

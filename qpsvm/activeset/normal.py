@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from qpsvm.activeset.cholesky import Cholesky
-from qpsvm.activeset.panels import inner_products
 from qpsvm.arrays import Array, Floats
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled.jit import kernel
 from qpsvm.tolerances import ROUNDING, SINGLE_PIVOT, SINGLE_RANGE
 

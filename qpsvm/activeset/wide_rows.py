@@ -11,8 +11,8 @@ import numpy as np
 
 from qpsvm.activeset.conjugate import IterativeFace
 from qpsvm.activeset.geometry import Face, GramDual, fitted_shift, violations
-from qpsvm.activeset.panels import inner_products
 from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import squared_distance
 from qpsvm.compiled.threads import blocks, map_in_threads, shares

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.start import Start
@@ -18,6 +17,7 @@ from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
+from qpsvm.blocked.panels import OutOfTime
 from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
+from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import kernel
 from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
@@ -75,13 +76,6 @@ def first_refused(values: Floats, allowed: float) -> int:
     return -1
 
 
-def as_hessian(value: Any, name: str = "P") -> Matrix:
-    """An exactly symmetric matrix that is positive semidefinite up to rounding."""
-    P = as_symmetric(value, name)
-    check_semidefinite(P, name)
-    return P
-
-
 def as_symmetric(value: Any, name: str = "P") -> Matrix:
     """An exactly symmetric matrix with no negative diagonal entry."""
     shape: tuple[int, ...] = getattr(value, "shape", ())
@@ -100,10 +94,13 @@ def as_symmetric(value: Any, name: str = "P") -> Matrix:
     return _symmetrised(name, P, diagonal) if _count(P != P.T) else P
 
 
-def check_semidefinite(P: Matrix, name: str = "P") -> None:
-    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain."""
+def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> None:
+    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain.
+
+    It may raise OutOfTime past `deadline`.
+    """
     diagonal = P.diagonal()
-    if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal):
+    if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal, deadline):
         raise InputError(
             f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
             f"eigenvalue beyond {INDEFINITE:g} of the largest"
@@ -154,28 +151,28 @@ def _symmetrised(name: str, P: Matrix, diagonal: Floats) -> Matrix:
     return as_matrix(name, P / 2 + P.T / 2, None)
 
 
-def _is_semidefinite(P: Matrix, diagonal: Floats) -> bool:
+def _is_semidefinite(P: Matrix, diagonal: Floats, deadline: float) -> bool:
     flat = diagonal == 0
     if flat.any() and _count(P[:, flat] != 0):
         return False
     # The scaled matrix's largest eigenvalue is at least 1, which settles nearly every case.
-    if _is_definite(P, INDEFINITE * diagonal + flat):
+    if _is_definite(P, INDEFINITE * diagonal + flat, deadline):
         return True
     from scipy.sparse.linalg import eigsh
 
     scale = sparse.diags_array(1 / np.sqrt(diagonal + flat))
     start = np.random.default_rng(0).standard_normal(len(diagonal))
     largest = eigsh(scale @ P @ scale, 1, which="LA", v0=start, tol=1e-3)[0][0]
-    return _is_definite(P, INDEFINITE * largest * diagonal + flat)
+    return _is_definite(P, INDEFINITE * largest * diagonal + flat, deadline)
 
 
-def _is_definite(P: Matrix, shift: Floats) -> bool:
+def _is_definite(P: Matrix, shift: Floats, deadline: float) -> bool:
     """Whether elimination on P + diag(shift) meets only positive pivots."""
     if not sparse.issparse(P):
         shifted = P.copy()
         shifted.reshape(-1)[:: len(P) + 1] += shift
-        try:  # Not SciPy's, whose threads would still be spinning when NumPy's are needed.
-            np.linalg.cholesky(shifted.T)
+        try:
+            Cholesky(shifted, deadline)
         except np.linalg.LinAlgError:
             return False
         return True

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
-from qpsvm.activeset.panels import inner_products
-from qpsvm.activeset.span import rows_of_gram
 from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Signs
+from qpsvm.blocked.panels import inner_products
+from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.svm.certificate import (

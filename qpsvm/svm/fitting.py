@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvm.activeset.panels import OutOfTime
+from qpsvm.blocked.panels import OutOfTime
 from qpsvm.errors import ConvergenceError, InputError
 from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings
@@ -27,8 +27,9 @@ from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
 
 # A polynomial kernel's own features serve up to this many, and at once up to this many in all rows.
 _MOST_MONOMIALS, _FEW_NUMBERS = 300, 1 << 21
-# From this many rows with slack, a kernel's working sets are slow to sort them out.
-_CROWD = 2500
+# A kernel's working sets are slow to sort out the rows with slack, once those are this many and
+# this share of all. Smaller problems are not worth a look.
+_CROWD, _CROWDED_SHARE, _FEWEST_ROWS = 800, 0.02, 5000
 
 
 def fit(
@@ -83,11 +84,12 @@ class _Fitting:
             self.best = loop.best
 
     def _is_crowded(self) -> bool:
-        problem = self.problem
-        if problem.C is None or problem.kernel is None or problem.source.shape[0] < 2 * _CROWD:
+        problem, count = self.problem, self.problem.source.shape[0]
+        smooth = problem.kernel is not None and is_known_semidefinite(problem.kernel)
+        if problem.C is None or not smooth or count < _FEWEST_ROWS:
             return False
         pilot = problem.loop(ActiveSetSolver(), self.settings._replace(max_iter=None), self.report)
-        return is_known_semidefinite(problem.kernel) and pilot.rows_inside() >= _CROWD
+        return pilot.rows_inside() >= max(_CROWD, _CROWDED_SHARE * count)
 
     def _on_monomials(self, warm: Guess | None) -> Status | None:
         """Solve among a polynomial kernel's own features. None if they are out of range."""

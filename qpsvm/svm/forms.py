@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.gram import Gram
-from qpsvm.activeset.span import rows_of_gram
 from qpsvm.activeset.sparse_rows import SparseRows
 from qpsvm.activeset.wide_rows import WideRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import assign_centred, squared_distance
 from qpsvm.errors import InputError

@@ -8,7 +8,7 @@ from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled, require_memory
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.validation import as_hessian
+from qpsvm.qp.validation import as_symmetric, check_semidefinite
 from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.kernels import (
     Expansion,
@@ -100,7 +100,8 @@ class KernelSpace(NamedTuple):
             fill(X[rows[strip]] if points is None else points[strip], values)
             gram[strip, :end], gram[:known, strip] = values, values[:, :known].T
         if not (trusted and np.isfinite(gram.diagonal()).all()):
-            gram[:] = as_hessian(gram, "the kernel matrix")
+            gram[:] = as_symmetric(gram, "the kernel matrix")
+            check_semidefinite(gram, "the kernel matrix", self.source.meter.deadline)
         return whole
 
     def _fill_border(self, X: Matrix, gram: Floats, working: WorkingSet) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.panels import check_deadline, inner_products
-from qpsvm.activeset.span import rows_in_span
 from qpsvm.activeset.wide_rows import suits_products
 from qpsvm.arrays import Floats, Matrix
+from qpsvm.blocked.panels import check_deadline, inner_products
+from qpsvm.blocked.span import rows_in_span
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.settings import Settings

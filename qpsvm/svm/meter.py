@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from time import perf_counter
 
-from qpsvm.activeset.panels import check_deadline
+from qpsvm.blocked.panels import check_deadline
 
 # A pass this short may overrun the time limit, because it certifies the best model so far.
 _GRACE_SECONDS = 0.25

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats, Indices, Signs
+from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.errors import NotSeparableError
 from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings

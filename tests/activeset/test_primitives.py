@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
 
-from qpsvm.activeset.panels import inner_products
+from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import kernel

@@ -6,12 +6,12 @@ from scipy import sparse
 
 import qpsvm
 from benchmarks import workloads
-from qpsvm.activeset import panels, span
-from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.dual import balanced, pivot_from
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import SIZE, Dual, allocate, view_state
+from qpsvm.blocked import panels, span
+from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
@@ -82,7 +82,7 @@ def test_sparse_text_needs_few_block_steps_at_any_cost_and_balance(C, relabelled
 
 def test_long_products_go_in_panels_and_stop_at_the_deadline(monkeypatch):
     monkeypatch.setattr(panels, "UNINTERRUPTED", 5000)
-    monkeypatch.setattr("qpsvm.activeset.cholesky.UNINTERRUPTED", 5000)
+    monkeypatch.setattr("qpsvm.blocked.cholesky.UNINTERRUPTED", 5000)
     rows = np.random.default_rng(0).standard_normal((70, 80))
     for layout in rows, np.asfortranarray(rows):
         assert np.allclose(panels.inner_products(layout, np.inf), rows @ rows.T)

@@ -96,8 +96,8 @@ def test_landmarks_change_the_time_and_not_the_answer(intercept, monkeypatch):
 
 @pytest.mark.parametrize("kernel", [qpsvm.RBF(0.3), qpsvm.Polynomial(2)], ids=repr)
 def test_a_limit_among_a_kernels_features_leaves_no_linear_model(kernel):
-    with pytest.raises(qpsvm.ConvergenceError, match="max_iter=3") as caught:
-        qpsvm.solve(*overlapping(6500, 2), C=0.002, kernel=kernel, max_iter=3)
+    with pytest.raises(qpsvm.ConvergenceError, match="max_iter=1") as caught:
+        qpsvm.solve(*overlapping(6500, 2), C=0.01, kernel=kernel, max_iter=1)
     assert caught.value.partial.kernel == kernel
 
 

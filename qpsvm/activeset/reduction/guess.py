@@ -3,10 +3,10 @@
 import numpy as np
 
 from qpsvm.activeset.interior import interior_guess
-from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.ranked_guess import MAX_STEPS, WORTHWHILE, RankedGuess
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats
+from qpsvm.blocked.panels import OutOfTime
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import FAR_BOUND, NULL_VALUE

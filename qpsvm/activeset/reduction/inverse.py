@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from qpsvm.activeset.factor import add_rows
-from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline, times_triangle
 from qpsvm.arrays import Array, Floats
+from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline, times_triangle
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import assign, dot

@@ -8,14 +8,14 @@ held tight or dropped, which leaves the loop a small problem.
 from contextlib import suppress
 
 import numpy as np
-from scipy.linalg import lapack
 
-from qpsvm.activeset.cholesky import Cholesky
 from qpsvm.activeset.dual import pivot_from
-from qpsvm.activeset.panels import OutOfTime, inner_products
 from qpsvm.activeset.reduction.splitting import Splitting
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.blocked.panels import OutOfTime, inner_products
+from qpsvm.blocked.span import pivoted_rows
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import NULL_VALUE
@@ -106,7 +106,8 @@ class _Face:
         self.factor = Cholesky(gram[:split, :split].copy(), deadline)
         self.overlaps = gram[split:, :split]
         self.factor.forward_rows(self.overlaps)
-        self.remainders = _rows_with(gram[split:, split:] - self.overlaps @ self.overlaps.T)
+        left = gram[split:, split:] - self.overlaps @ self.overlaps.T
+        self.remainders = pivoted_rows(left, NULL_VALUE, deadline)
 
     def solve(self) -> Floats | None:
         """One multiplier for each row of the dual, or None if the held rows allow no solution."""
@@ -131,11 +132,3 @@ class _Face:
         wrong[self.doubtful] = False
         wrong[self.held] = (multipliers < self.dual.lower)[self.held]
         return wrong
-
-
-def _rows_with(products: Floats) -> Floats:
-    """The narrowest rows that have these inner products."""
-    root, order, rank, _ = lapack.dpstrf(products, tol=NULL_VALUE, lower=True)
-    rows = np.zeros((len(products), max(rank, 1)))
-    rows[order - 1, :rank] = np.tril(root[:, :rank])
-    return rows

@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
-from qpsvm.activeset.panels import OutOfTime
 from qpsvm.activeset.reduction.metric import first_metric, proximal_whitener
 from qpsvm.activeset.reduction.round import (
     BEGIN,
@@ -20,6 +19,7 @@ from qpsvm.activeset.reduction.round import (
 from qpsvm.activeset.reduction.runner import Runner
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
+from qpsvm.blocked.panels import OutOfTime
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,

@@ -5,10 +5,10 @@ import math
 import numba
 import numpy as np
 
-from qpsvm.activeset.panels import inner_products
 from qpsvm.activeset.reduction.inverse import inverse_factor
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
+from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.qp.storage import zero_rows
 

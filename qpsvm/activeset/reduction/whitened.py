@@ -6,7 +6,6 @@ import numpy as np
 
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.dual import factor_in_bulk
-from qpsvm.activeset.panels import UNINTERRUPTED, times_triangle
 from qpsvm.activeset.reduction.metric import is_diagonal
 from qpsvm.activeset.reduction.narrow import blank_directory, most_copies
 from qpsvm.activeset.reduction.round import (
@@ -33,6 +32,7 @@ from qpsvm.activeset.state import (
     view_state,
 )
 from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.blocked.panels import UNINTERRUPTED, times_triangle
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
 from qpsvm.qp.stack import Stack

@@ -9,9 +9,9 @@ from contextlib import suppress
 import numpy as np
 from scipy.linalg import lapack
 
-from qpsvm.activeset.cholesky import Cholesky
-from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline
 from qpsvm.arrays import Floats
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
 from qpsvm.compiled.threads import blocks
 from qpsvm.tolerances import EPS, NEARLY_DEPENDENT, PANEL_PIVOT
 
@@ -29,9 +29,14 @@ def rows_of_gram(gram: Floats, deadline: float) -> Floats:
         pivots = rows.diagonal().tolist()
         if min(pivots) > NEARLY_DEPENDENT * max(pivots):
             return rows
+    return pivoted_rows(gram, len(gram) * EPS / 2 * gram.diagonal().max(), deadline)
+
+
+def pivoted_rows(gram: Floats, floor: float, deadline: float) -> Floats:
+    """The narrowest rows that leave at most `floor` of each squared length unexplained."""
     if len(gram) ** 3 > UNINTERRUPTED:
-        return _pivoted_in_panels(gram, deadline)
-    factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True)
+        return _pivoted_in_panels(gram, floor, deadline)
+    factor, order, rank, _ = lapack.dpstrf(gram.T, floor, lower=True)
     rows = np.zeros((len(order), max(rank, 1)))
     rows[order - 1, :rank] = np.tril(factor[:, :rank])
     return rows
@@ -46,10 +51,9 @@ def _plain_factor(gram: Floats, deadline: float) -> Floats:
     return np.asarray(upper.T)
 
 
-def _pivoted_in_panels(gram: Floats, deadline: float) -> Floats:
+def _pivoted_in_panels(gram: Floats, floor: float, deadline: float) -> Floats:
     """Each panel pivots among the rows with the most length left to explain."""
     columns, left, rank = np.zeros(gram.shape), gram.diagonal().copy(), 0
-    floor = len(gram) * EPS * left.max()
     while left.max() > floor:
         check_deadline(deadline)
         chosen = np.argsort(-left)[:_PANEL]

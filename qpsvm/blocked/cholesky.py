@@ -8,8 +8,8 @@ products, and leave SciPy only calls that take one thread.
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from qpsvm.activeset.panels import UNINTERRUPTED, check_deadline
 from qpsvm.arrays import Floats
+from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
 
 # LAPACK does a block this small on one thread.
 _PANEL = 60

@@ -1,0 +1,1 @@
+"""Dense products and factors that go a panel at a time."""
