@@ -7,7 +7,7 @@ from qpsvm.activeset.pairs import Pairs, descend_on_pairs
 from qpsvm.arrays import Floats, Indices
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import add, fill
+from qpsvm.compiled.simd import add, add_four, fill
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
@@ -28,7 +28,7 @@ class Gram:
 
     def times(self, weights: Floats) -> Floats:
         product = np.zeros(len(weights))
-        _add_product(self.matrix, weights, product)
+        _add_product(self.matrix, weights.nonzero()[0], weights, product)
         return product
 
     def descend(
@@ -77,8 +77,12 @@ def _gather_lower(matrix: Floats, face: Indices, weight: float, block: Floats) -
 
 
 @kernel
-def _add_product(matrix: Floats, weights: Floats, product: Floats) -> None:
-    """Unlike BLAS, this skips the rows with no weight, which are most."""
-    for row in range(len(weights)):
-        if weights[row] != 0:
-            add(product, weights[row], matrix[row])
+def _add_product(matrix: Floats, rows: Indices, weights: Floats, product: Floats) -> None:
+    """Unlike BLAS, this reads only the `rows` with weight, which are the fewer."""
+    odd = len(rows) % 4
+    for row in rows[:odd]:
+        add(product, weights[row], matrix[row])
+    for at in range(odd, len(rows), 4):
+        i, j, k, m = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+        p, q, r, s = weights[i], weights[j], weights[k], weights[m]
+        add_four(product, p, matrix[i], q, matrix[j], r, matrix[k], s, matrix[m])

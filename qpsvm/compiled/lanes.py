@@ -20,7 +20,7 @@ def vector_of(count: int) -> Any:
 
 
 def native_lanes(context: Any) -> int:
-    """How many float64 lanes to work on. Only with eight are masked stores quick."""
+    """How many float64 lanes fill one of this processor's vector registers."""
     return 8 if "+avx512f" in context.codegen().magic_tuple()[2] else 4
 
 
@@ -123,14 +123,10 @@ class Span(NamedTuple):
         return Lanes(builder, value if stored == wide else builder.fpext(value, wide))
 
     def store(self, data: Any, lanes: Lanes) -> None:
-        """Overwrite these entries of float64 data."""
+        """Overwrite these entries of float64 data. The span must have no mask."""
         builder, value = self.builder, lanes.value
         address = builder.bitcast(builder.gep(data, [self.start]), value.type.as_pointer())
-        if self.mask is None:
-            builder.store(value, address, align=1)
-        else:
-            name = f"llvm.masked.store.v{self.width}f64.p0"
-            _call(builder, name, ir.VoidType(), value, address, _LANE_INDEX(1), self.mask)
+        builder.store(value, address, align=1)
 
     def prefetch(self, data: Any) -> None:
         """Start bringing the first entry into the cache."""

@@ -35,9 +35,9 @@ def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
     whole = builder.and_(length, INDEX(-STRIDE))
     with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(STRIDE)) as (start, _):
         sums = step(Span(builder, start, STRIDE))
-    if sums or native == STRIDE:
+    if sums:
         step(Span(builder, whole, STRIDE).until(length))
-    else:
+    else:  # A later load would have to wait for a masked store to reach the cache.
         for count in (4, 2, 1):
             with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(length, INDEX(count)))):
                 step(Span(builder, builder.and_(length, INDEX(-2 * count)), count))

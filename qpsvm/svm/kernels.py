@@ -11,6 +11,8 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.exponential import exponentiate
+from qpsvm.compiled.jit import kernel as compiled
+from qpsvm.compiled.simd import squared_distance
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.hyperplane import dense
@@ -29,6 +31,8 @@ Filler = Callable[[Matrix, Floats], None]
 _BLOCK, _FEWEST_ROWS = 1 << 18, 128
 # Sparse rows up to this wide are multiplied as dense blocks, where BLAS more than makes up for it.
 _DENSE_WIDTH = 1024
+# Slicing sparse rows is slow, so this many numbers are made dense together.
+_DENSE_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,14 @@ class RBF:
     def against(self, anchors: Matrix) -> Filler:
         """Prepare for many blocks of rows."""
         B = operand(anchors)
-        centre = None if sparse.issparse(B) or not len(B) else B[0]
-        right, b_squares = _extended(B, centre, -2)
+        extended = _extend_sparse if sparse.issparse(B) else _dense_extender(B)
+        right, b_squares = extended(B, 1.0, -2)
         right = right.T.tocsr() if sparse.issparse(right) else right.T
         largest = self.gamma * b_squares.max(initial=0.0)
 
         def fill(rows: Matrix, out: Floats) -> None:
             A = _like(B, rows)
-            left = _extended(A, centre, -1)[0]
-            left *= 2 * self.gamma
-            _multiply(left, right, out)
+            _multiply(extended(A, 2 * self.gamma, -1)[0], right, out)
             if largest > LARGE_EXPONENT:
                 i, j = np.nonzero(out > VANISHING_EXPONENT - 4 * ROUNDING * largest)
                 for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
@@ -152,6 +154,8 @@ def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) 
     product = np.zeros((X.shape[0], *weights.shape[1:]))
     if len(weights) and len(product):
         fill, pieces = filler(kernel, anchors), _row_blocks(len(product), len(weights))
+        if isinstance(kernel, RBF | Polynomial) and math.prod(X.shape) <= _DENSE_AT_ONCE:
+            X = operand(X)
         values = np.empty((-(-len(product) // len(pieces)), len(weights)))
         for block in pieces:
             part = values[: block.stop - block.start]
@@ -238,23 +242,47 @@ def squared_lengths(rows: Matrix) -> Floats:
     return np.asarray(rows.power(2).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows))
 
 
-def _extended(rows: Matrix, centre: Floats | None, place: int) -> tuple[Matrix, Floats]:
-    """The rows less `centre` with two more columns, and their squared lengths.
+def _extend_sparse(rows: Matrix, factor: float, place: int) -> tuple[Matrix, Floats]:
+    """`factor` times the rows with two more columns, and the rows' squared lengths.
 
     The column at `place` holds −½‖x‖² and the other 1, so that the product of rows extended in
     opposite ways is −½‖x − z‖².
     """
-    if sparse.issparse(rows):
-        squares, extra = squared_lengths(rows), np.ones((rows.shape[0], 2))
-        extra[:, place] = -squares / 2
-        return sparse.hstack([rows, sparse.csr_array(extra)], format="csr"), squares
-    whole = np.empty((len(rows), rows.shape[1] + 2))
-    squares = squared_lengths(
-        np.subtract(rows, 0.0 if centre is None else centre, out=whole[:, :-2])
-    )
-    whole[:, -2:] = 1.0
-    whole[:, place] = -squares / 2
-    return whole, squares
+    squares, extra = squared_lengths(rows), np.ones((rows.shape[0], 2))
+    extra[:, place] = -squares / 2
+    return factor * sparse.hstack([rows, sparse.csr_array(extra)], format="csr"), squares
+
+
+def _dense_extender(anchors: Floats) -> Callable[[Floats, float, int], tuple[Floats, Floats]]:
+    """The same about the first anchor, without the columns in which all anchors agree."""
+    centre = anchors[0].copy() if len(anchors) else np.zeros(anchors.shape[1])
+    varying = np.flatnonzero((anchors != centre).any(axis=0))
+
+    def extend(rows: Floats, factor: float, place: int) -> tuple[Floats, Floats]:
+        out, squares = np.empty((len(rows), len(varying) + 2)), np.empty(len(rows))
+        _extend_dense(rows, centre, varying, factor, place, out, squares)
+        return out, squares
+
+    return extend
+
+
+@compiled
+def _extend_dense(
+    rows: Floats,
+    centre: Floats,
+    columns: Indices,
+    factor: float,
+    place: int,
+    out: Floats,
+    squares: Floats,
+) -> None:
+    for i in range(len(rows)):
+        row, line = rows[i], out[i]
+        squares[i] = squared_distance(row, centre)
+        for k in range(len(columns)):
+            line[k] = factor * (row[np.uint64(columns[k])] - centre[np.uint64(columns[k])])
+        line[-2] = line[-1] = factor
+        line[place] *= -squares[i] / 2
 
 
 def _multiply(left: Matrix, right: Matrix, out: Floats) -> None:
