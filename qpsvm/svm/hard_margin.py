@@ -8,22 +8,19 @@ from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certi
 from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.nearest import lowest
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import WorkingSet, needs_thrift
+from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
 from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
 
 # Numbers in a least-squares problem that takes a fraction of a second.
 _MOST_TIGHTENED = 1 << 18
-# Thrift keeps the wrong rows, the support, an eighth as many again, and this many more.
-_SPARE = 16
 
 
 class HardMargin:
     """Works on the support and the rows nearest the street. Holds nothing of length n."""
 
-    def __init__(self, source: Source, intercept: bool, accuracy: float, linear: bool) -> None:
+    def __init__(self, source: Source, intercept: bool, accuracy: float) -> None:
         self.source, self.intercept, self.accuracy = source, intercept, accuracy
-        self.linear = linear
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -43,7 +40,7 @@ class HardMargin:
             found = self.source.nearest(guess.separator, stride, wanted, 0.0)
             rows = _union(found.rows, guess.support)
             missed = _outside(found.rows[found.scores < 1 - margin_band(self.accuracy, 0.0)], last)
-            return Survey(lambda early: self._working_set(rows, guess), None, missed)
+            return Survey(lambda early, spare: self._working_set(rows, guess), None, missed)
         evidence = evidence_for(guess, self.source, self.intercept)
         if evidence.score_noise > MAX_CERTIFICATE_ROUNDING:
             guess = self._tightened(guess)
@@ -63,13 +60,10 @@ class HardMargin:
             )
             certificate = self._sharpened(guess, guess.separator, found.rows, others)
         judged = Judged(guess, certificate, norm**2 / 2, found.on_margin)
-        if self.linear and needs_thrift(*self.source.shape):
-            found = lowest(found, len(wrong) + len(guess.support) * 9 // 8 + _SPARE)
 
-        def next_set(early: bool) -> WorkingSet:
-            return self._working_set(
-                _union(found.rows, guess.support if early else last.rows), guess
-            )
+        def next_set(early: bool, spare: float) -> WorkingSet:
+            near = lowest(found, int(min(len(guess.support) + spare, len(found.rows)))).rows
+            return self._working_set(_union(near, guess.support if early else last.rows), guess)
 
         return Survey(next_set, judged, missed)
 

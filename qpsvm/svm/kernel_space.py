@@ -58,6 +58,10 @@ class KernelSpace(NamedTuple):
             _require_external(min(round(rows_for_gram(free, before, total)), total))
         return rows_for_gram(free, before, count)
 
+    def spare_rows(self, free: int, missed: int) -> float:
+        """How many rows besides the support to keep, after a full pass has `missed` some."""
+        return 128 + 0.75 * free + 2 * missed
+
     def form(self, working: WorkingSet, effort: Effort, settings: Settings) -> Form:
         """Compute the working set's kernel matrix."""
         count = len(working.signs)

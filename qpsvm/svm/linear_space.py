@@ -26,7 +26,7 @@ from qpsvm.svm.forms import (
 )
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.source import Source
-from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, needs_thrift, rows_for_gram
+from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
 from qpsvm.tolerances import LARGE_OFFSET, SINGLE_TOL
 
 # Sparse data with more features than this goes matrix-free.
@@ -68,7 +68,7 @@ class LinearSpace(NamedTuple):
             return 24 * (min(width, 40) + 8)
         if count <= width:  # Most rows are likely to be support vectors.
             return min(count, 2048)
-        return NARROW if needs_thrift(count, width) else 2 * NARROW
+        return NARROW if self._needs_thrift() else 2 * NARROW
 
     def rows_to_keep(self, free: int, before: int, count: int) -> float:
         """How many of `count` rows to work on, when `before` rows had `free` on the margin."""
@@ -82,6 +82,10 @@ class LinearSpace(NamedTuple):
         if expected > width / 2 and not self.external:  # The interior guess soon sheds spare rows.
             return expected * (12 if count > before else 3)
         return rows_for_gram(free, before, count)
+
+    def spare_rows(self, free: int, missed: int) -> float:
+        """How many rows besides the support to keep, after a full pass has `missed` some."""
+        return 16 + free / 8 + missed if self._needs_thrift() and not self.soft else math.inf
 
     def form(self, working: WorkingSet, effort: Effort, settings: Settings) -> Form:
         """Condition the working set."""
@@ -107,6 +111,11 @@ class LinearSpace(NamedTuple):
             return self._sparse_gram_form(block, frame, working, settings)
         _require_dense(*block.shape)
         return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
+
+    def _needs_thrift(self) -> bool:
+        """Whether a working row costs so much more than scoring one that spare rows do not pay."""
+        count, width = self.source.shape
+        return width > NARROW and count <= 4 * width
 
     def _is_matrix_free(self) -> bool:
         return self.is_sparse and self.source.shape[1] > _SPARSE_WIDE

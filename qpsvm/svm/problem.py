@@ -48,7 +48,7 @@ class Problem(NamedTuple):
 
     def _margin(self, accuracy: float) -> Margin:
         if self.costs is None:
-            return HardMargin(self.source, self.intercept, accuracy, self.kernel is None)
+            return HardMargin(self.source, self.intercept, accuracy)
         assert isinstance(self.source, ArraySource)
         unpooled = 0 if self.kernel is None else UNPOOLED
         return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)

@@ -63,7 +63,7 @@ class SoftMargin:
             fresh = self._by_side(
                 guess, self.source.first_rows(stride) if stride > 1 else None, True
             )
-            return Survey(lambda early: self._select(fresh, wanted, warm=False), None, 0)
+            return Survey(lambda early, spare: self._select(fresh, wanted, warm=False), None, 0)
         scores, doubt = self.source.signed_scores(guess.separator, None)
         judged = self._judge(guess, scores, doubt)
         scored = _Scored(None, self.costs, scores, np.zeros(len(scores)))
@@ -73,7 +73,9 @@ class SoftMargin:
         wrong = scored.urgency > self.accuracy + judged.certificate.rounding
         wrong[last.rows] = False
         missed = int(np.count_nonzero(wrong))
-        return Survey(lambda early: self._select(scored, wanted, warm=True), judged, missed)
+        return Survey(
+            lambda early, spare: self._select(scored, wanted, True, spare), judged, missed
+        )
 
     def _by_side(self, guess: Guess, rows: Indices | None, sampled: bool) -> _Scored:
         scores = self.source.signed_scores(guess.separator, rows)[0]
@@ -91,7 +93,9 @@ class SoftMargin:
                 costs[signs == sign] *= whole / costs[signs == sign].sum()
         return costs
 
-    def _select(self, scored: _Scored, wanted: int, warm: bool) -> WorkingSet:
+    def _select(
+        self, scored: _Scored, wanted: int, warm: bool, spare: float = np.inf
+    ) -> WorkingSet:
         rows, costs, _, alpha = scored
         rows = np.arange(len(costs)) if rows is None else rows
         signs, urgency = self.source.signs[rows], scored.urgency
@@ -99,6 +103,7 @@ class SoftMargin:
         if (support := int(np.count_nonzero(alpha))) <= self.unpooled:
             urgency[alpha > 0] = np.inf
             wanted += (support + int(np.count_nonzero((alpha > 0) & (alpha == costs)))) // 2
+            wanted = int(min(wanted, support + spare))
         elif self.unpooled:
             # A kernel model is free wherever it has no rows, so keep some from all over.
             urgency[:: 1 + len(rows) // _COVERING_ROWS] = np.inf

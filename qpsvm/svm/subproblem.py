@@ -60,11 +60,6 @@ class WorkingSet(NamedTuple):
         return rows[positive], alpha[positive]
 
 
-def needs_thrift(count: int, width: int) -> bool:
-    """Whether a working row costs so much more than scoring one that spare rows do not pay."""
-    return width > NARROW and count <= 4 * width
-
-
 def rows_for_gram(free: int, before: int, count: int) -> float:
     """How many of `count` rows to keep when each costs a line of inner products.
 

@@ -40,10 +40,11 @@ class Survey(NamedTuple):
 
     `judged` is None unless the pass was full. `missed` then counts the rows outside the last
     working set that the guess has on the wrong side of the margin. `next_working_set` is told
-    whether it is still early enough to drop rows freely.
+    whether it is still early enough to drop rows freely, and how many besides the support are
+    worth keeping.
     """
 
-    next_working_set: Callable[[bool], WorkingSet]
+    next_working_set: Callable[[bool, float], WorkingSet]
     judged: Judged | None
     missed: int
 

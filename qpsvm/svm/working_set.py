@@ -27,6 +27,8 @@ _MAX_ROUNDS = 200
 _FEWEST_ROWS = 128
 # Dropping rows after these passes keeps the sets small. Keeping them later makes the loop end.
 _EARLY_PASSES = 3
+# After this many passes, each one keeps this many times the rows.
+_THRIFTY_PASSES, _LATE_GROWTH = 4, 1.5
 _LIMITS = (Status.iteration_limit, Status.time_limit)
 
 
@@ -116,7 +118,8 @@ class WorkingSetLoop:
             self.strides.pop(0)  # A source repeats a stride for as long as it yields new rows.
         if (judged := survey.judged) is not None:
             self.full_passes += 1
-            self.growth *= 2 if survey.missed > wanted else 1.05 if self.full_passes < 5 else 1.5
+            late = self.full_passes > _THRIFTY_PASSES
+            self.growth *= 2 if survey.missed > wanted else _LATE_GROWTH if late else 1.05
             if self.best is None or not self.best.certificate.gap <= judged.certificate.gap:
                 self.best = judged
         self.report(len(guess.support), judged)
@@ -168,4 +171,8 @@ class WorkingSetLoop:
             self.growth, self.strides = 1.0, []
             hint = Guess(trial.separator, NO_ROWS, np.zeros(0), 0)
             return self.margin.around(hint, 4 * _FEWEST_ROWS)
-        return survey.next_working_set(self.full_passes <= _EARLY_PASSES)
+        spare = math.inf
+        if survey.judged is not None:
+            spare = self.space.spare_rows(survey.judged.guess.free, survey.missed)
+            spare *= _LATE_GROWTH ** max(self.full_passes - _THRIFTY_PASSES, 0)
+        return survey.next_working_set(self.full_passes <= _EARLY_PASSES, spare)
