@@ -117,6 +117,10 @@ NEGLIGIBLE_MULTIPLIER = 4 * ROUNDING
 SNAPPED_COST = 1e-6
 # An external backend's multiplier this close to a bound, relative to the largest, starts on it.
 BACKEND_MULTIPLIER = 1e-5
+# The descent leaves a typical support row between these distances short of the margin. Its guess
+# counts once the squared gradient is this share of the squared point. Each feature's variance is
+# raised by this share, which keeps dependent features in bounds.
+DESCENT_SOFTNESS, DESCENT_DOUBT, DESCENT_SHRINKAGE = (0.002, 0.1), 0.1, 1e-3
 # In sizing up a warm start, a row counts as off the margin from this score difference.
 CLEARLY_OFF_MARGIN = 1e-3
 # The rows of a sample's rough kernel model may lie on a plateau this far inside the margin.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.dual import balanced
+from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.geometry import Face, GramDual, fitted_shift, violations
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.qp.settings import Settings

@@ -10,12 +10,12 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 
 # About 50 ms of multiply-adds from memory.
-_WORK_PER_SLICE = 100_000_000
+WORK_PER_SLICE = 100_000_000
 
 
 def slice_budget(count: int, width: int) -> int:
     """How many pivots one call may take, on `count` rows of `width` numbers."""
-    return 1 + _WORK_PER_SLICE // (1 + (count + 8 * min(count, width)) * (width + 8))
+    return 1 + WORK_PER_SLICE // (1 + (count + 8 * min(count, width)) * (width + 8))
 
 
 def run(dual: Dual, floats: Floats, integers: Indices, settings: Settings) -> Status:

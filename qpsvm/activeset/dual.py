@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.balance import balanced
+from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import (
@@ -19,11 +21,9 @@ from qpsvm.activeset.state import (
     view_state,
 )
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_dot, dot
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import CLEARLY_OFF_MARGIN, IMBALANCE, NEARLY_DEPENDENT
+from qpsvm.tolerances import CLEARLY_OFF_MARGIN, NEARLY_DEPENDENT
 
 # From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
 # and up to this many it does so fast enough for Ctrl-C.
@@ -48,6 +48,10 @@ def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> D
         return pivot_from(dual, settings, start)
     affordable = _interior_cost_in_pivots(count, width)
     expected = _cold_pivots(count, width, bounded[0])
+    if not bounded[0] and descent_pays(count, width) and not settings.limit_reached(0):
+        start = None if start is None else _feasible(dual, start)
+        if (guess := descent_guess(dual.rows, dual.intercept, start, settings)) is not None:
+            start, expected = guess, 0
     if start is not None and expected > affordable:
         expected = _PIVOTS_PER_VIOLATION * _violations(dual, _feasible(dual, start))
     spent = 0
@@ -105,40 +109,6 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
     status = run(dual, floats, integers, settings)
     multipliers = state.ray if status == Status.infeasible else state.multipliers
     return DualResult(status, multipliers.copy(), state.point.copy(), int(integers[PIVOTS]))
-
-
-def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
-    """Multipliers in [0, upper], moved until border·multipliers = 0.
-
-    Those on a bound move last: freeing one that belongs there throws the next step far off.
-    """
-    moved = multipliers.copy()
-    _balance(moved, border, upper)
-    return moved
-
-
-@kernel
-def _balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
-    imbalance, can_fall, can_rise = dot(border, multipliers), 0.0, 0.0
-    noise, sense = IMBALANCE * abs_dot(border, multipliers), math.copysign(1.0, imbalance)
-    for i in range(len(border)):
-        if 0 < multipliers[i] < upper[i]:
-            can_fall += max(sense * border[i], 0.0) * multipliers[i]
-            can_rise += max(-sense * border[i], 0.0) * min(
-                upper[i] - multipliers[i], multipliers[i]
-            )
-    fall = min(abs(imbalance), can_fall)
-    rise = min(abs(imbalance) - fall, can_rise)
-    excess = abs(imbalance) - fall - rise
-    for i in range(len(border)):
-        weight, now = sense * border[i], multipliers[i]
-        if 0 < now < upper[i] and weight > 0 and fall > 0:
-            multipliers[i] *= 1 - fall / can_fall
-        elif 0 < now < upper[i] and weight < 0 and rise > 0:
-            multipliers[i] += rise / can_rise * min(upper[i] - now, now)
-        elif now > 0 and weight > 0 and excess > noise:
-            multipliers[i] *= 1 - min(excess / (weight * now), 1.0)
-            excess -= weight * now
 
 
 def factor_in_bulk(dual: Dual, state: State) -> None:

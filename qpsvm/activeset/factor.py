@@ -3,8 +3,8 @@
 import math
 
 from qpsvm.activeset.state import Factor
-from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import subkernel
+from qpsvm.arrays import Floats, Indices
+from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_sum, add, add_four, assign, dot, fill, rotate, widen
 from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
@@ -96,3 +96,14 @@ def add_rows(out: Floats, factor: float, weights: Floats, rows: Floats) -> None:
         p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
         a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
         add_four(out, factor * p, a, factor * q, b, factor * r, c, factor * s, d)
+
+
+@kernel
+def add_picked_rows(out: Floats, weights: Floats, rows: Floats, picks: Indices) -> None:
+    """out += Σ weightsᵢ rows[picksᵢ]."""
+    odd = len(weights) % 4
+    for i in range(odd):
+        add(out, weights[i], rows[picks[i]])
+    for i in range(odd, len(weights), 4):
+        a, b, c, d = rows[picks[i]], rows[picks[i + 1]], rows[picks[i + 2]], rows[picks[i + 3]]
+        add_four(out, weights[i], a, weights[i + 1], b, weights[i + 2], c, weights[i + 3], d)

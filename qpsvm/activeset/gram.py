@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from qpsvm.activeset.factor import add_picked_rows
 from qpsvm.activeset.geometry import Face, GramDual
 from qpsvm.activeset.pairs import Pairs, descend_on_pairs
 from qpsvm.arrays import Floats, Indices
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import add, add_four, fill
+from qpsvm.compiled.simd import fill
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
@@ -27,8 +28,9 @@ class Gram:
         self._memory = Recycled()
 
     def times(self, weights: Floats) -> Floats:
-        product = np.zeros(len(weights))
-        _add_product(self.matrix, weights.nonzero()[0], weights, product)
+        """Unlike BLAS, this reads only the rows with weight, which are the fewer."""
+        product, rows = np.zeros(len(weights)), weights.nonzero()[0]
+        add_picked_rows(product, weights[rows], self.matrix, rows)
         return product
 
     def descend(
@@ -74,15 +76,3 @@ def _gather_lower(matrix: Floats, face: Indices, weight: float, block: Floats) -
             out[j] = row[np.uint64(face[j])]
         fill(out[i + 1 :], 0.0)
         out[i] += weight
-
-
-@kernel
-def _add_product(matrix: Floats, rows: Indices, weights: Floats, product: Floats) -> None:
-    """Unlike BLAS, this reads only the `rows` with weight, which are the fewer."""
-    odd = len(rows) % 4
-    for row in rows[:odd]:
-        add(product, weights[row], matrix[row])
-    for at in range(odd, len(rows), 4):
-        i, j, k, m = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
-        p, q, r, s = weights[i], weights[j], weights[k], weights[m]
-        add_four(product, p, matrix[i], q, matrix[j], r, matrix[k], s, matrix[m])

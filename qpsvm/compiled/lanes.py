@@ -47,13 +47,26 @@ class Lanes:
         return self._emit(self.builder.fdiv, other)
 
     def __abs__(self) -> "Lanes":
-        name = f"llvm.fabs.v{self.count}f64"
+        return self._mapped("fabs")
+
+    def sqrt(self) -> "Lanes":
+        """The square root in each lane."""
+        return self._mapped("sqrt")
+
+    def _mapped(self, function: str) -> "Lanes":
+        name = f"llvm.{function}.v{self.count}f64"
         return Lanes(self.builder, _call(self.builder, name, self.value.type, self.value))
 
     def maximum(self, other: "Lanes") -> "Lanes":
         """The larger in each lane."""
         larger = self.builder.fcmp_ordered(">", self.value, other.value)
         return Lanes(self.builder, self.builder.select(larger, self.value, other.value))
+
+    def where_positive(self, other: "Lanes") -> "Lanes":
+        """These values in the lanes where `other` is above 0, and 0 in the rest."""
+        zeros = self.value.type(None)
+        positive = self.builder.fcmp_ordered(">", other.value, zeros)
+        return Lanes(self.builder, self.builder.select(positive, self.value, zeros))
 
     def pick(self, indices: Any, other: "Lanes | None" = None) -> "Lanes":
         """Chosen lanes of this, followed by `other`."""

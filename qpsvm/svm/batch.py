@@ -150,9 +150,10 @@ def _solve_each(
     numbers: Floats,
 ) -> None:
     centre, w = values[: X.shape[2]], values[X.shape[2] : 2 * X.shape[2]]
+    cold = values[:0]
     for i in range(len(X)):
         summary = solve_small(
-            X[i], X[i], signs[i], np.inf, intercept, tol, floats, integers, values, lists
+            X[i], X[i], signs[i], np.inf, intercept, tol, cold, floats, integers, values, lists
         )
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)

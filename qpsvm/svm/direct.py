@@ -10,13 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
-from qpsvm.activeset.state import CAPACITY, PIVOTS, WIDTH, Dual, buffer_sizes, clear, unpack
+from qpsvm.activeset.state import (
+    CAPACITY,
+    PIVOTS,
+    WAITING,
+    WIDTH,
+    Dual,
+    buffer_sizes,
+    clear,
+    unpack,
+)
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Signs
 from qpsvm.blocked.panels import inner_products
 from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
+from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import (
     Certificate,
     DualEvidence,
@@ -44,7 +55,7 @@ _MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
 # Several times what a solve takes, and still within LONGEST_SECONDS.
 _PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
 LONGEST_SECONDS = 1.0
-_NO_VALUES = np.zeros(0)
+_NO_VALUES, _NO_LIMITS = np.zeros(0), Settings()
 _slack = subkernel(pivot_slack)
 
 # The verdict, the lengths of the two lists, the pivots, the offset, ‖w‖, the lowest signed score
@@ -109,8 +120,11 @@ def solve_directly(
     count, width = shape = X.shape
     points = _spanning_points(X) if is_wide(count, width) else X
     floats, integers, values, lists = workspace(count, width, points.shape[1])
+    start = _NO_VALUES
+    if C is None and descent_pays(count, width + 1):
+        start = _guess(X, signs, intercept, floats)
     verdict, n_support, n_on_margin, pivots, offset, norm, lowest, evidence = solve_small(
-        X, points, signs, C or math.inf, intercept, tol, floats, integers, values, lists
+        X, points, signs, C or math.inf, intercept, tol, start, floats, integers, values, lists
     )
     support, alpha = lists[:n_support], values[2 * width : 2 * width + n_support]
     if verdict != OPTIMAL:
@@ -148,6 +162,15 @@ def solve_directly(
     return model
 
 
+def _guess(X: Floats, signs: Signs, intercept: bool, memory: Floats) -> Floats:
+    count, width = X.shape
+    rows = memory[: count * (width + intercept)].reshape(count, -1)
+    with np.errstate(all="ignore"):
+        condition(X, signs, X[0] * intercept, rows)
+        guess = descent_guess(rows, intercept, None, _NO_LIMITS)
+    return _NO_VALUES if guess is None else guess
+
+
 def _spanning_points(X: Floats) -> Floats:
     with np.errstate(all="ignore"):
         gram = inner_products(X, math.inf)
@@ -162,6 +185,7 @@ def solve_small(
     cost: float,
     intercept: bool,
     tol: float,
+    start: Floats,
     floats: Floats,
     integers: Indices,
     values: Floats,
@@ -169,6 +193,7 @@ def solve_small(
 ) -> Summary:
     """Pivot on `points`, which are X or have its inner products, and weigh the answer against X.
 
+    `start` has feasible multipliers for a hard margin, or is empty.
     `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
     its middle the rows on the margin. `floats` ends up beginning with the signed scores.
     """
@@ -184,6 +209,10 @@ def solve_small(
     state = unpack(scratch.state, integers)
     dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
     budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * count * (cost < math.inf)
+    for row in range(len(start)):
+        if start[row] > 0:
+            state.multipliers[row], state.places[row] = start[row], WAITING
+            add(state.point, start[row], rows[row])
     outcome = pivot(dual, state, budget)
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])

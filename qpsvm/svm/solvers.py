@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.block import block_pivot, rough_answer
-from qpsvm.activeset.dual import DualResult, balanced, pivot_from, solve_dual
+from qpsvm.activeset.dual import DualResult, pivot_from, solve_dual
 from qpsvm.activeset.geometry import GramDual
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats

@@ -6,8 +6,9 @@ from scipy import sparse
 
 import qpsvm
 from benchmarks import workloads
+from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.driver import run
-from qpsvm.activeset.dual import balanced, pivot_from
+from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import SIZE, Dual, allocate, view_state
 from qpsvm.blocked import panels, span

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qpsvm import QP, InputError, Workspace, solve_qp
-from qpsvm.activeset.reduction.inverse import inverse_factor
+from qpsvm.activeset.inverse import inverse_factor
 from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
 
 

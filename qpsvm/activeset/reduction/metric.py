@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.reduction.inverse import inverse_factor
+from qpsvm.activeset.inverse import inverse_factor
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum

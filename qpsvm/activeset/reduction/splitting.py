@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from qpsvm.activeset.reduction.inverse import inverse_factor
+from qpsvm.activeset.inverse import inverse_factor
 from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import inner_products

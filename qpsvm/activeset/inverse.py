@@ -11,7 +11,7 @@ import numpy as np
 from qpsvm.activeset.factor import add_rows
 from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline, times_triangle
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import blocks
@@ -20,7 +20,7 @@ from qpsvm.qp.storage import zero_rows
 # Up to this size W stays in cache, and single rows are quicker than BLAS calls on panels of them.
 _IN_CACHE, _PANEL = 240, 96
 # This many rows of W stay in the first-level cache between their two products.
-_GROUP = 16
+GROUP = 16
 
 
 def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | None:
@@ -47,22 +47,29 @@ def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | Non
 
 def _by_rows(matrix: Array, least: Floats) -> Array | None:
     inverse = zero_rows(len(matrix), len(matrix))
-    passed = _add_each_row(inverse, np.asarray(matrix, float), least, np.empty(_GROUP))
+    passed = _add_each_row(inverse, np.asarray(matrix, float), least, np.empty(GROUP))
     return np.asarray(inverse, matrix.dtype) if passed else None
 
 
 @kernel
 def _add_each_row(inverse: Floats, matrix: Floats, least: Floats, spare: Floats) -> bool:
     for i in range(len(matrix)):
-        pivot = matrix[i, i]
-        for start in range(0, i, _GROUP):
-            stop = min(start + _GROUP, i)
-            part = spare[: stop - start]
-            times(part, inverse[start:], matrix[i][:stop])
-            add_rows(inverse[i][:stop], -1.0, part, inverse[start:])
-            pivot -= dot(part, part)
+        pivot = matrix[i, i] - add_solution(inverse[i], -1.0, inverse, matrix[i][:i], spare)
         if not pivot > least[i]:
             return False
         inverse[i, i] = 1.0
         assign(inverse[i][: i + 1], 1 / math.sqrt(pivot), inverse[i])
     return True
+
+
+@subkernel
+def add_solution(out: Floats, factor: float, inverse: Floats, b: Floats, spare: Floats) -> float:
+    """out += factor · WᵀWb, for the corner of W that is as long as b. Returns ‖Wb‖²."""
+    squared = 0.0
+    for start in range(0, len(b), GROUP):
+        stop = min(start + GROUP, len(b))
+        part = spare[: stop - start]
+        times(part, inverse[start:], b[:stop])
+        add_rows(out[:stop], factor, part, inverse[start:])
+        squared += dot(part, part)
+    return squared
