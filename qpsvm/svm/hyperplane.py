@@ -44,9 +44,9 @@ class Hyperplane(NamedTuple):
         if sparse.issparse(X):
             return self._sparse_scores(X)
         scores = np.empty(X.shape[0])
-        if _is_readable(X) and X.flags.c_contiguous:
+        if is_readable(X) and X.flags.c_contiguous:
             return scores, score_rows(X, *self, scores)
-        if _is_readable(X) and _has_contiguous_columns(X):
+        if is_readable(X) and _has_contiguous_columns(X):
             # Some rows of a Fortran array are contiguous in neither order, so pass what they span.
             step = X.strides[1] // X.itemsize
             span = as_strided(
@@ -77,7 +77,8 @@ def dense(X: Matrix) -> Floats:
     return np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.toarray(), np.float64)
 
 
-def _is_readable(X: Array) -> bool:
+def is_readable(X: Array) -> bool:
+    """Whether kernels can read its numbers as they are."""
     return X.dtype in (np.float64, np.float32) and X.flags.aligned
 
 
@@ -98,7 +99,7 @@ def weighted_sum(
             part = dense(chosen[:, centred])
             everyone = np.arange(len(rows))
             total[centred], reach[centred] = weighted_sum(part, everyone, weights, centre[centred])
-    elif isinstance(X, np.ndarray) and _is_readable(X) and X.flags.c_contiguous:
+    elif isinstance(X, np.ndarray) and is_readable(X) and X.flags.c_contiguous:
         accumulate(X, rows, weights, centre, total, reach)
     else:
         for block in blocks(len(rows), COPY_BLOCK // X.shape[1]):

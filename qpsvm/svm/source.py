@@ -15,7 +15,7 @@ from qpsvm.compiled.threads import WORTH_A_THREAD, blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.doubt import score_doubt
-from qpsvm.svm.hyperplane import Hyperplane
+from qpsvm.svm.hyperplane import Hyperplane, is_readable
 from qpsvm.svm.inputs import check_finite
 from qpsvm.svm.meter import Meter
 from qpsvm.svm.nearest import (
@@ -147,9 +147,21 @@ def rows_of(X: Matrix, which: slice | Indices) -> Matrix:
     if isinstance(which, slice):
         return X if which.stop - which.start == X.shape[0] else X[which]
     # `take` is quicker than indexing, but copies the whole of any other array first.
-    if sparse.issparse(X) or not (X.flags.forc and X.flags.aligned):
+    if sparse.issparse(X) or not (X.flags.forc and is_readable(X)):
         return X[which]
-    return X.take(which, axis=0) if X.flags.c_contiguous else X.T.take(which, axis=1).T
+    if X.flags.c_contiguous:
+        return X.take(which, axis=0)
+    columns = np.empty((X.shape[1], len(which)), X.dtype)
+    _gather_columns(X.T, which, columns)
+    return columns.T
+
+
+@kernel
+def _gather_columns(columns: Array, rows: Indices, out: Array) -> None:
+    for j in range(len(columns)):
+        column, line = columns[j], out[j]
+        for i in range(len(rows)):
+            line[i] = column[np.uint64(rows[i])]
 
 
 class ArraySource:
@@ -161,12 +173,7 @@ class ArraySource:
         self.meter = Meter()
         self._known_finite = False
         self._reserve: Reserve | None = None
-        self._is_plain = (
-            not sparse.issparse(X)
-            and X.dtype in (np.float64, np.float32)
-            and X.flags.c_contiguous
-            and X.flags.aligned
-        )
+        self._is_plain = not sparse.issparse(X) and is_readable(X) and X.flags.c_contiguous
 
     def strides(self, size: int) -> list[int]:
         ratio = self.shape[0] / size
