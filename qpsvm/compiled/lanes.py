@@ -1,6 +1,7 @@
 """Emitting vector instructions as LLVM IR, for the primitives in simd.py and products.py."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -11,6 +12,8 @@ from numba.extending import intrinsic
 INDEX = ir.IntType(64)
 # Sweeps take this many entries at a time on every processor, and so round alike.
 STRIDE = 8
+# Pricing is quicker with this many, even on processors that have more.
+SHORT_STRIDE = 4
 _LANE_INDEX = ir.IntType(32)
 
 
@@ -157,12 +160,28 @@ class Span(NamedTuple):
         return Lanes(self.builder, broadcast(self.builder, scalar, self.width))
 
 
+@contextmanager
+def loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
+    """Emit the caller's body in a loop that LLVM will not unroll, and give its counter.
+
+    Most of these loops run once or twice, and unrolled copies only lengthen the way in.
+    """
+    with cgutils.for_range_slice(builder, start, stop, INDEX(step), inc=step > 0) as (at, _):
+        yield at
+        last_block = builder.block
+    module = builder.module
+    hints = ir.MDValue(module, [], name=str(len(module.metadata)))
+    hints.operands = hints, module.add_metadata(["llvm.loop.unroll.disable"])
+    last_block.terminator.set_metadata("llvm.loop", hints)
+
+
 def spans(builder: Any, start: Any, stop: Any, width: int) -> Iterator[Span]:
     """Emit the caller's loop body twice: in a loop over whole spans, and for what is left."""
     whole = builder.add(start, builder.and_(builder.sub(stop, start), INDEX(-width)))
-    with cgutils.for_range_slice(builder, start, whole, INDEX(width)) as (at, _):
+    with loop(builder, start, whole, width) as at:
         yield Span(builder, at, width)
-    yield Span(builder, whole, width).until(stop)
+    with builder.if_then(builder.icmp_signed("<", whole, stop)):
+        yield Span(builder, whole, width).until(stop)
 
 
 def broadcast(builder: Any, scalar: Any, count: int) -> Any:

@@ -3,9 +3,8 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from qpsvm.compiled.lanes import INDEX, Lanes, Span, Sum, primitive, spans
+from qpsvm.compiled.lanes import INDEX, SHORT_STRIDE, Lanes, Span, Sum, loop, primitive, spans
 
 # As many sums as fit in sixteen registers beside their operands.
 TILE_ROWS, TILE_COLUMNS = 3, 4
@@ -18,16 +17,21 @@ def _emit_times(
     builder: Any, native: int, out: Any, matrix: Any, vector: Any, picks: Any = None
 ) -> None:
     # The processor prefetches long runs best, so many rows are taken from parts far apart.
-    groups = builder.udiv(builder.add(out.nitems, INDEX(native - 1)), INDEX(native))
+    groups = builder.udiv(builder.add(out.nitems, INDEX(SHORT_STRIDE - 1)), INDEX(SHORT_STRIDE))
     many = builder.icmp_signed(">=", out.nitems, INDEX(_MANY_ROWS))
     apart = builder.select(many, groups, INDEX(1))
-    with cgutils.for_range_slice(builder, INDEX(0), groups, INDEX(1)) as (group, _):
-        first = builder.select(many, group, builder.mul(group, INDEX(native)))
-        places = _group(builder, first, native, out.nitems, apart)
-        lines, sums = _lines(builder, matrix, places, picks), [Sum(builder, native) for _ in places]
-        for span in spans(builder, INDEX(0), vector.nitems, native):
+    with loop(builder, INDEX(0), groups, 1) as group:
+        first = builder.select(many, group, builder.mul(group, INDEX(SHORT_STRIDE)))
+        places = _group(builder, first, SHORT_STRIDE, out.nitems, apart)
+        lines, sums = (
+            _lines(builder, matrix, places, picks),
+            [Sum(builder, SHORT_STRIDE) for _ in places],
+        )
+        for span in spans(builder, INDEX(0), vector.nitems, SHORT_STRIDE):
             _accumulate(sums, lines, vector, span)
-        _store_group(Span(builder, first, native), places, out, _totals([s.lanes for s in sums]))
+        _store_group(
+            Span(builder, first, SHORT_STRIDE), places, out, _totals([s.lanes for s in sums])
+        )
 
 
 def _emit_centred_times(
@@ -35,7 +39,7 @@ def _emit_centred_times(
 ) -> Any:
     furthest = Sum(builder, native)
     ahead = builder.and_(builder.udiv(INDEX(_LOOK_AHEAD), vector.nitems), INDEX(-native))
-    with cgutils.for_range_slice(builder, INDEX(0), out.nitems, INDEX(native)) as (first, _):
+    with loop(builder, INDEX(0), out.nitems, native) as first:
         places = _group(builder, first, native, out.nitems)
         later = _group(builder, builder.add(first, ahead), native, out.nitems)
         lines, coming = (_lines(builder, matrix, group, picks) for group in (places, later))
@@ -106,14 +110,14 @@ def _totals(vectors: list[Lanes], step: int = 1) -> Lanes:
 
 def _emit_solve_triangle(builder: Any, native: int, triangle: Any, vector: Any) -> None:
     size = vector.nitems
-    with cgutils.for_range_slice(builder, size, INDEX(0), INDEX(-4), inc=False) as (stop, _):
+    with loop(builder, size, INDEX(0), -4) as stop:
         # The top block may be short. It repeats row 0, whose true value is stored last.
         wanted = [builder.add(stop, INDEX(k - 4)) for k in range(4)]
         rows = [builder.select(builder.icmp_signed(">", i, INDEX(0)), i, INDEX(0)) for i in wanted]
         lines = _lines(builder, triangle, rows)
         places, sums = [Span(builder, row, 1) for row in rows], [Sum(builder, 4) for _ in rows]
         last = builder.sub(size, INDEX(4))
-        with cgutils.for_range_slice(builder, last, wanted[3], INDEX(-4), inc=False) as (start, _):
+        with loop(builder, last, wanted[3], -4) as start:
             _accumulate(sums, lines, vector, Span(builder, start, 4))
         known = _totals([total.lanes for total in sums])
         values = [place.load(vector.data) - known.pick([k]) for k, place in enumerate(places)]

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.lanes import (
     INDEX,
+    SHORT_STRIDE,
     STRIDE,
     Lanes,
     Span,
     Sum,
     broadcast,
+    loop,
     primitive,
     spans,
     vector_of,
@@ -65,9 +66,9 @@ def maximised(formula: Callable[..., Any]) -> Any:
 
 
 def _emit_tag_excess(builder: Any, native: int, values: Any, floors: Any, ceilings: Any) -> Any:
-    largest = Sum(builder, native)
-    with cgutils.for_range_slice(builder, INDEX(0), values.nitems, INDEX(native)) as (start, _):
-        span = Span(builder, start, native)
+    largest = Sum(builder, SHORT_STRIDE)
+    with loop(builder, INDEX(0), values.nitems, SHORT_STRIDE) as start:
+        span = Span(builder, start, SHORT_STRIDE)
         value, lowest = span.load(values.data), span.filled(ir.DoubleType()(LOWEST))
         excess = (span.load(floors.data) - value).maximum(value - span.load(ceilings.data))
         tagged = _tagged(span, excess.maximum(lowest))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from numba.core import cgutils
 
-from qpsvm.compiled.lanes import INDEX, STRIDE, Lanes, Span, Sum, primitive
+from qpsvm.compiled.lanes import INDEX, STRIDE, Lanes, Span, Sum, loop, primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,32 +23,29 @@ def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
     """Emit a loop that applies `formula` to whole vectors, and then code for what is left."""
     total, length = Sum(builder, STRIDE), operands[0].nitems
 
-    def step(span: Span) -> bool:
+    def step(span: Span) -> None:
         result = formula(*map(span.read, operands))
         if isinstance(result, Lanes):
-            total.add(result)
-            return True
-        for array, lanes in zip(operands, result, strict=False):
-            span.store(array.data, lanes)
-        return False
+            zeros = Lanes(builder, result.value.type(None))
+            total.add(result.pick([min(k, result.count) for k in range(STRIDE)], zeros))
+        else:
+            for array, lanes in zip(operands, result, strict=False):
+                span.store(array.data, lanes)
 
-    whole = builder.and_(length, INDEX(-STRIDE))
-    with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(STRIDE)) as (start, _):
-        sums = step(Span(builder, start, STRIDE))
-    if sums:
-        step(Span(builder, whole, STRIDE).until(length))
-    else:  # A later load would have to wait for a masked store to reach the cache.
-        for count in (4, 2, 1):
-            with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(length, INDEX(count)))):
-                step(Span(builder, builder.and_(length, INDEX(-2 * count)), count))
+    with loop(builder, INDEX(0), builder.and_(length, INDEX(-STRIDE)), STRIDE) as start:
+        step(Span(builder, start, STRIDE))
+    # With masks, a load would have to wait until the store before it had reached the cache.
+    for count in (4, 2, 1):
+        with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(length, INDEX(count)))):
+            step(Span(builder, builder.and_(length, INDEX(-2 * count)), count))
     return total.lanes.folded(Lanes.__add__)
 
 
 def vectorised(formula: Function) -> Function:
     """Turn a formula for one element into a primitive over whole arrays.
 
-    A formula that returns one value is summed, and must give 0 where the arrays hold 0. One that
-    returns a tuple overwrites its leading arrays, which must be float64.
+    A formula that returns one value is summed. One that returns a tuple overwrites its leading
+    arrays, which must be float64.
     """
     return cast(Function, primitive(formula.__name__, partial(_sweep, formula)))
 
