@@ -120,12 +120,14 @@ def factor_in_bulk(dual: Dual, state: State) -> None:
     if len(chosen) not in _BULK_ROWS:
         return
     rows = dual.rows[chosen]
-    basis, triangle = np.linalg.qr(rows.T)
+    state.factor.magnitude[:] = np.abs(rows).max(axis=0)
+    # Only with the largest features first do reflections round each one to its own scale.
+    order = np.argsort(-state.factor.magnitude)
+    basis, triangle = np.linalg.qr(rows.take(order, axis=1).T)
     independent = np.abs(triangle.diagonal()) > NEARLY_DEPENDENT * np.linalg.norm(rows, axis=1)
     size = len(chosen) if independent.all() else int(independent.argmin())
-    state.factor.basis[:size] = basis.T[:size]
+    state.factor.basis[:size] = basis[np.argsort(order), :size].T
     state.factor.triangle[:size, :size] = triangle[:size, :size]
-    state.factor.magnitude[:] = np.abs(rows).max(axis=0)
     state.active[:size] = chosen[:size]
     state.places[chosen[:size]] = ACTIVE
     state.counters[SIZE] = size

@@ -41,7 +41,9 @@ def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -
     general = np.ones(stack.count, bool)
     general[ub:G] = False
     curvatures, magnitudes = stack.P.diagonal(), abs(stack.matrix)
-    units = _balance(magnitudes[general], np.sqrt(curvatures), abs(stack.q))
+    units = _balance(
+        magnitudes[general] if ub < G else magnitudes, np.sqrt(curvatures), abs(stack.q)
+    )
     rows = magnitudes @ units
     _divide_into(rows, np.ones(len(rows)))
     slope, curvature = abs(stack.q * units).max(), (curvatures * units * units).max()
@@ -71,9 +73,9 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     else is scaled by its slope.
     """
     present = magnitudes != 0
-    per_row = present @ np.ones(len(roots))
+    per_row = present.sum(axis=1).astype(float)
     per_row[per_row == 1] = 0  # Such a row is a bound, and would only slow the sweeps down.
-    per_column = np.sign(per_row) @ present + (roots > 0)
+    per_column = present[per_row > 0].sum(axis=0) + (roots > 0)
     units, n_curved = np.ones(len(roots)), np.count_nonzero(roots)
     shares = np.maximum(per_column, 1)
     for _ in range(_SWEEPS):

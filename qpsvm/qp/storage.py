@@ -4,6 +4,7 @@ NumPy's calls to check and copy a few vectors would take as long as a small warm
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,20 +22,17 @@ def resized(array: Array, length: int) -> Array:
     return copy
 
 
-def empty_rows(count: int, n: int, dtype: type = float) -> Array:
+def empty_rows(count: int, n: int, dtype: type = float, allocate: Any = np.empty) -> Array:
     """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
-    if count * n < _WORTH_ALIGNING:
-        return np.empty((count, n), dtype)
-    buffer: Array = np.empty(count * n + _CACHE_LINE, dtype)
-    start = -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
+    padding = _CACHE_LINE * (count * n >= _WORTH_ALIGNING)
+    buffer: Array = allocate(count * n + padding, dtype)
+    start = padding and -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
     return buffer[start : start + count * n].reshape(count, n)
 
 
 def zero_rows(count: int, n: int, dtype: type = float) -> Array:
-    """`empty_rows`, filled with zeros."""
-    rows = empty_rows(count, n, dtype)
-    rows.fill(0)
-    return rows
+    """`empty_rows` of zeros. A huge one gets its pages as they are used, not in one long wait."""
+    return empty_rows(count, n, dtype, np.zeros)
 
 
 @kernel

@@ -19,7 +19,7 @@ from qpsvm.svm.kernels import (
     kernel_product,
     operand,
 )
-from qpsvm.svm.source import Rows, Source
+from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import Effort, Pool, WorkingSet, rows_for_gram
 
 # Bytes for each entry of the working set's kernel matrix, factors and copies included.
@@ -90,9 +90,10 @@ class KernelSpace(NamedTuple):
         It has `border` more rows and columns, left for the caller to fill. Earlier ones lapse.
         """
         self.source.check_finite()
-        X, count = self.source.fetch(rows).X, len(rows)
+        fetched = self.source.fetch(rows)
+        X, count = fetched.X, len(rows)
         whole, trusted = self.memory.square(count + border), is_known_semidefinite(self.kernel)
-        points = operand(Rows(X, rows, rows).gathered()) if trusted else None
+        points = operand(fetched.gathered()) if trusted else None
         fill = filler(self.kernel, anchors_of(self.kernel, X, rows) if points is None else points)
         gram, spare = whole[:count, :count], np.empty(_STRIP * count)
         self.source.meter.begin_pass()

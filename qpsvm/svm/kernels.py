@@ -26,6 +26,7 @@ Kernel = Callable[[Matrix, Matrix], Floats]
 # Writes the kernel between some rows and fixed anchors into its second argument, a C-ordered array.
 # With RBF and Polynomial that may have columns for only the first anchors.
 Filler = Callable[[Matrix, Floats], None]
+_Extender = Callable[[Matrix, float, int], tuple[Matrix, Floats]]
 
 # Kernel values are computed 2 MB at a time, to stay in cache, but for enough rows to suit BLAS.
 _BLOCK, _FEWEST_ROWS = 1 << 18, 128
@@ -51,7 +52,7 @@ class RBF:
     def against(self, anchors: Matrix) -> Filler:
         """Prepare for many blocks of rows."""
         B = operand(anchors)
-        extended = _extend_sparse if sparse.issparse(B) else _dense_extender(B)
+        extended: _Extender = _extend_sparse if sparse.issparse(B) else _dense_extender(B)
         right, b_squares = extended(B, 1.0, -2)
         right = right.T.tocsr() if sparse.issparse(right) else right.T
         largest = self.gamma * b_squares.max(initial=0.0)
@@ -253,7 +254,7 @@ def _extend_sparse(rows: Matrix, factor: float, place: int) -> tuple[Matrix, Flo
     return factor * sparse.hstack([rows, sparse.csr_array(extra)], format="csr"), squares
 
 
-def _dense_extender(anchors: Floats) -> Callable[[Floats, float, int], tuple[Floats, Floats]]:
+def _dense_extender(anchors: Floats) -> _Extender:
     """The same about the first anchor, without the columns in which all anchors agree."""
     centre = anchors[0].copy() if len(anchors) else np.zeros(anchors.shape[1])
     varying = np.flatnonzero((anchors != centre).any(axis=0))

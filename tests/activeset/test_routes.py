@@ -135,3 +135,18 @@ def test_a_conflict_among_wide_rows_is_found_in_few_steps(as_sparse, sources, co
     with pytest.raises(qpsvm.NotSeparableError) as verdict:
         qpsvm.solve(X if as_sparse else X.toarray(), np.append(y, -1), max_iter=1000)
     assert verdict.value.indices.tolist() == [*rows, len(y)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bulk_start_on_dependent_rows_does_not_cycle(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    levels = random.choice(5, (800, 16), p=[0.6, 0.3, 0.09, 0.009, 0.001])
+    X = np.eye(5)[levels].reshape(800, -1)
+    dual = dual_of(X, np.where((levels[:, :4] == 1).sum(axis=1) > 1, 1.0, -1.0))
+    dual.rows[:, :-1] = dual.rows[:, -1:] * X
+    cold = pivot_from(dual, Settings(), None)
+    start = (dual.rows @ cold.point < 1 + 1e-6) * random.random(800) * (random.random(800) < 0.3)
+    monkeypatch.setattr("qpsvm.activeset.dual._BULK_ROWS", range(1, 2000))
+    warm = pivot_from(dual, Settings(), start)
+    assert np.allclose(warm.point, cold.point, rtol=0, atol=1e-8)
+    assert warm.iterations < 2 * (cold.iterations + np.count_nonzero(start))

@@ -133,6 +133,15 @@ def test_the_gaussian_keeps_its_digits_far_from_the_origin(hold):
     assert_close(far.decision_function(X + 1e9), near.decision_function(X))
 
 
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("agreeing", [0, 3, 6])
+def test_the_gaussian_counts_columns_in_which_the_anchors_agree(agreeing, hold):
+    rows, anchors = np.random.default_rng(0).standard_normal((2, 9, 6))
+    anchors[:, :agreeing] = np.arange(agreeing)
+    expected = np.exp(-0.3 * cdist(rows, anchors, "sqeuclidean"))
+    assert_allclose(qpsvm.RBF(0.3)(hold(rows), hold(anchors)), expected, rtol=1e-13)
+
+
 def test_a_model_keeps_only_its_support_and_has_no_w():
     X, y = rings()
     model = qpsvm.solve(X, y, kernel=qpsvm.RBF(0.5))

@@ -6,6 +6,7 @@ import numpy as np
 
 from qpsvm.activeset.inverse import inverse_factor
 from qpsvm.arrays import Floats
+from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.scaling import Scaling, equilibrate
@@ -34,7 +35,9 @@ def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric
         return Metric(whitener, True)
     with np.errstate(all="ignore"):
         if check_P:
-            check_semidefinite(stack.P)
+            check_semidefinite(stack.P, "P", deadline)
+        if len(stack.P) ** 3 > UNINTERRUPTED:
+            check_deadline(deadline)
         whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)
     return Metric(whitener, False)
 

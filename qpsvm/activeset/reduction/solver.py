@@ -19,7 +19,7 @@ from qpsvm.activeset.reduction.round import (
 from qpsvm.activeset.reduction.runner import Runner
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
-from qpsvm.blocked.panels import OutOfTime
+from qpsvm.blocked.panels import OutOfTime, check_deadline
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
@@ -179,8 +179,10 @@ class _Search:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
         if self.solver.metric.exact:
             return None
-        scaling = equilibrate(self.stack)
         settings = Settings(deadline=self.settings.deadline)
+        check_deadline(settings.deadline)
+        scaling = equilibrate(self.stack)
+        check_deadline(settings.deadline)
         point = solve_once(recession(self.stack, scaling), settings).point
         if point is None:
             return None
