@@ -77,10 +77,11 @@ class LinearSpace(NamedTuple):
         if self.soft:
             # About √(free / before) of the rows change sides when the rest are brought in.
             return 4 * count * math.sqrt(expected / before)
+        multiple = min(max(math.sqrt(count / expected), 3.0), 24.0 if self.external else 32.0)
         if width <= NARROW:  # Rows are cheap to keep, and passes dear.
-            return expected * min(max(math.sqrt(count / expected), 3.0), 24.0)
-        if expected > width / 2 and not self.external:  # The interior guess soon sheds spare rows.
-            return expected * (12 if count > before else 3)
+            return expected * multiple
+        if expected > width / 2 and not self.external:  # The guesses soon shed spare rows.
+            return expected * max(multiple, 12 * (count > before))
         return rows_for_gram(free, before, count)
 
     def spare_rows(self, free: int, missed: int) -> float:
