@@ -76,7 +76,7 @@ def descent_guess(
 ) -> Floats | None:
     """Feasible multipliers for rows·point ≥ 1, or None if it has none better than `start`.
 
-    May raise OutOfTime.
+    They are all 0 if the classes clearly overlap. May raise OutOfTime.
     """
     count, width = rows.shape
     guess = np.zeros(count) if start is None else start.copy()
@@ -167,14 +167,19 @@ def _descend(
     usual = min(_FEWEST_STEPS + width // 2, _MOST_STEPS)
     for _ in range(budget):
         _list_short(search)
-        if counters[_STEP] >= usual:
-            if counters[_STEP] > 2 * usual or counters[_SHORT] > _ROWS_PER_SHORT * width:
+        step, short = counters[_STEP], counters[_SHORT]
+        converged = step >= _FEWEST_STEPS and search.numbers[_DOUBT] < DESCENT_DOUBT
+        if converged and _total(search.weights[:short]) > width:
+            fill(guess, 0.0)  # Pivots from nothing are the quickest proof of overlap.
+            return _GUESSED
+        if step >= usual:
+            if step > 2 * usual or short > _ROWS_PER_SHORT * width:
                 return _UNHELPFUL
-            if search.numbers[_DOUBT] < DESCENT_DOUBT:
+            if converged:
                 return _GUESSED if _conclude(search, guess) else _UNHELPFUL
         _aim(search)
         _move(search)
-        if counters[_STEP] >= _FIRST_SHEDDING:
+        if step >= _FIRST_SHEDDING:
             _shed(search)
         counters[_STEP] += 1
     return _UNFINISHED

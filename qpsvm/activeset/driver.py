@@ -2,15 +2,18 @@
 
 from time import perf_counter
 
+import numpy as np
+
 from qpsvm.activeset.loop import INFEASIBLE, OPTIMAL, pivot
-from qpsvm.activeset.state import PIVOTS, Dual, unpack
+from qpsvm.activeset.state import PIVOTS, Dual, State, unpack, view_state
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
+from qpsvm.tolerances import ROUNDING
 
-# About 50 ms of multiply-adds from memory.
-WORK_PER_SLICE = 100_000_000
+# At most about 0.15 s of multiply-adds from memory.
+WORK_PER_SLICE = 300_000_000
 
 
 def slice_budget(count: int, width: int) -> int:
@@ -31,10 +34,23 @@ def run(dual: Dual, floats: Floats, integers: Indices, settings: Settings) -> St
             return Status.optimal
         if outcome == INFEASIBLE:
             return Status.infeasible
+        if _has_run_away(dual, state := view_state(floats, integers)):
+            state.ray[:] = state.multipliers
+            return Status.infeasible
         if integers[PIVOTS] >= stop:
             return Status.iteration_limit
         if perf_counter() >= settings.deadline:
             return Status.time_limit
+
+
+def _has_run_away(dual: Dual, state: State) -> bool:
+    """Whether the point is so long that every score is rounding, and the multipliers are a ray.
+
+    On overlapping rows it grows geometrically. With thousands of features it gets there before any
+    row depends on the others, and no later pivot could tell a gain from a loss.
+    """
+    noise = ROUNDING * (state.factor.magnitude @ np.abs(state.point))
+    return bool(noise > np.abs(dual.targets).max() and np.isinf(dual.upper).all())
 
 
 @kernel

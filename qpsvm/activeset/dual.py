@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.activeset.balance import balanced
+from qpsvm.activeset.bulk import factor_in_bulk
 from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import (
-    ACTIVE,
     PIVOTS,
-    SIZE,
-    WAITING,
     Dual,
-    State,
     allocate,
     start_from,
     view_state,
@@ -23,11 +20,8 @@ from qpsvm.activeset.state import (
 from qpsvm.arrays import Floats
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import CLEARLY_OFF_MARGIN, NEARLY_DEPENDENT
+from qpsvm.tolerances import CLEARLY_OFF_MARGIN
 
-# From this many rows LAPACK factors a warm start faster than the loop takes them in one by one,
-# and up to this many it does so fast enough for Ctrl-C.
-_BULK_ROWS = range(200, 2000)
 _PIVOTS_PER_VIOLATION = 4
 
 
@@ -95,7 +89,8 @@ def _interior_cost_in_pivots(count: int, width: int) -> int:
     """From measured costs, in nanoseconds. The guess works on all its rows for about 7 steps."""
     guess = 15 * (200_000 + width**3 // 60) + 7 * count * (60 + 4 * width + width**2 // 110)
     pivot = 600 + (4 * min(count, width) + count // 8) * (width + 16) // 11
-    return guess // pivot
+    out_of_cache = 1 + min(count, width, 4000) / 1000
+    return int(guess / (pivot * out_of_cache))
 
 
 def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResult:
@@ -104,30 +99,7 @@ def pivot_from(dual: Dual, settings: Settings, start: Floats | None) -> DualResu
     state = view_state(floats, integers)
     if start is not None:
         start_from(dual, state, _feasible(dual, start))
-        if settings.seconds_left:
-            factor_in_bulk(dual, state)
+        factor_in_bulk(dual, state, settings.deadline)
     status = run(dual, floats, integers, settings)
     multipliers = state.ray if status == Status.infeasible else state.multipliers
     return DualResult(status, multipliers.copy(), state.point.copy(), int(integers[PIVOTS]))
-
-
-def factor_in_bulk(dual: Dual, state: State) -> None:
-    """Take in the waiting rows, heaviest first, up to the first that may depend on the others."""
-    if len(state.active) < _BULK_ROWS.start:
-        return
-    waiting = np.flatnonzero(state.places == WAITING)
-    chosen = waiting[np.argsort(-np.abs(state.multipliers[waiting]))][: len(state.active)]
-    if len(chosen) not in _BULK_ROWS:
-        return
-    rows = dual.rows[chosen]
-    state.factor.magnitude[:] = np.abs(rows).max(axis=0)
-    # Only with the largest features first do reflections round each one to its own scale.
-    order = np.argsort(-state.factor.magnitude)
-    basis, triangle = np.linalg.qr(rows.take(order, axis=1).T)
-    independent = np.abs(triangle.diagonal()) > NEARLY_DEPENDENT * np.linalg.norm(rows, axis=1)
-    size = len(chosen) if independent.all() else int(independent.argmin())
-    state.factor.basis[:size] = basis[np.argsort(order), :size].T
-    state.factor.triangle[:size, :size] = triangle[:size, :size]
-    state.active[:size] = chosen[:size]
-    state.places[chosen[:size]] = ACTIVE
-    state.counters[SIZE] = size

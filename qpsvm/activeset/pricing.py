@@ -14,8 +14,8 @@ from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
-# A shortlist has a few rows, and more for each column. It pays from twice its length.
-_SHORTLIST, _PER_COLUMN = 16, 2
+# A shortlist has a few rows, and more for each column, up to a limit. It pays among twice as many.
+_SHORTLIST, _PER_COLUMN, _LONGEST = 16, 2, 512
 
 
 @subkernel
@@ -50,7 +50,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     """
     prices, count = state.prices, len(dual.rows)
     asked = state.counters[LISTED]
-    listed = padded(asked if asked else _SHORTLIST + _PER_COLUMN * len(state.point))
+    listed = padded(asked if asked else min(_SHORTLIST + _PER_COLUMN * len(state.point), _LONGEST))
     noise = score_noise(state)
     if refresh_below < math.inf:
         worst, row = _worst_listed(dual.rows, state.point, prices, listed)

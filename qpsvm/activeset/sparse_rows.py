@@ -16,6 +16,8 @@ from qpsvm.tolerances import EPS
 _GAIN, _MAX_ITERATIONS = 0.03, 500
 # Up to this many rows, a face is factored.
 _QUICKER_FACTORED = 128
+# A slow step takes as long for each non-zero as this many dense multiply-adds.
+_WORK_PER_ENTRY, _MOST_PATIENCE = 800, 400
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
 _MAX_SWEEPS, _FULL_SWEEP_EVERY = 49, 4
 
@@ -26,12 +28,14 @@ Compressed = tuple[Floats, Array, Array]
 class SparseRows:
     """A geometry on a float64 CSR matrix. `settings` stops a long solve at its deadline."""
 
-    first_weight, patience = 1e-3, 400
+    first_weight = 1e-3
 
     def __init__(self, rows: Matrix, settings: Settings) -> None:
         self.rows, self.arrays = rows, (rows.data, rows.indices, rows.indptr)
         self.settings, self.random = settings, np.random.default_rng(0)
         self.diagonal: Floats = rows.power(2).sum(axis=1)
+        dense_work = rows.shape[0] * min(rows.shape) ** 2
+        self.patience = min(10 + dense_work // (_WORK_PER_ENTRY * rows.nnz + 1), _MOST_PATIENCE)
         self._all = np.arange(rows.shape[0])
 
     def image(self, weights: Floats, rows: Indices | None = None) -> Floats:

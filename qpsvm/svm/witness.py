@@ -31,6 +31,8 @@ def find_witness(
     if isinstance(space, KernelSpace):
         return _kernel_witness(space, rows, np.where(suspects, weights, 0.0))
     found = _verified(space, rows[suspects], weights[suspects])
+    # Multipliers that have run away span so many orders that even the least of them count.
+    found = found or _verified(space, rows[weights > 0], weights[weights > 0])
     # Separability, unlike the margin, survives scaling each feature, which may be all it needs.
     for group in (rows[suspects], rows):
         if found is None and len(group):

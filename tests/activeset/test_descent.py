@@ -40,8 +40,13 @@ def test_it_stands_aside_where_it_cannot_help():
     dual = dual_of(X, y)
     optimum = pivot_from(dual, Settings(), None).multipliers
     assert descent_guess(dual.rows, True, optimum, Settings()) is None
-    for hopeless in (workloads.overlapping(600, 30), (np.hstack([X, X]), y), (X * np.nan, y)):
+    for hopeless in ((np.hstack([X, X]), y), (X * np.nan, y)):
         assert descent_guess(dual_of(*hopeless).rows, True, None, Settings()) is None
+
+
+def test_overlap_is_left_to_pivots_from_nothing():
+    rows = dual_of(*workloads.overlapping(600, 30)).rows
+    assert np.array_equal(descent_guess(rows, True, None, Settings()), np.zeros(600))
 
 
 @pytest.mark.parametrize("intercept", [True, False])

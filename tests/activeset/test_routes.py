@@ -6,16 +6,18 @@ from scipy import sparse
 
 import qpsvm
 from benchmarks import workloads
+from qpsvm.activeset import bulk
 from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.interior import interior_guess
-from qpsvm.activeset.state import SIZE, Dual, allocate, view_state
+from qpsvm.activeset.state import SIZE, Dual, allocate, start_from, view_state
 from qpsvm.blocked import panels, span
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
+from tests.svm.checks import assert_witness
 
 
 def dual_of(X, y, cost=np.inf):
@@ -137,8 +139,9 @@ def test_a_conflict_among_wide_rows_is_found_in_few_steps(as_sparse, sources, co
     assert verdict.value.indices.tolist() == [*rows, len(y)]
 
 
+@pytest.mark.parametrize("work", [0, 10**9], ids=["panels", "whole"])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_bulk_start_on_dependent_rows_does_not_cycle(seed, monkeypatch):
+def test_a_bulk_start_on_dependent_rows_does_not_cycle(seed, work, monkeypatch):
     random = np.random.default_rng(seed)
     levels = random.choice(5, (800, 16), p=[0.6, 0.3, 0.09, 0.009, 0.001])
     X = np.eye(5)[levels].reshape(800, -1)
@@ -146,7 +149,30 @@ def test_a_bulk_start_on_dependent_rows_does_not_cycle(seed, monkeypatch):
     dual.rows[:, :-1] = dual.rows[:, -1:] * X
     cold = pivot_from(dual, Settings(), None)
     start = (dual.rows @ cold.point < 1 + 1e-6) * random.random(800) * (random.random(800) < 0.3)
-    monkeypatch.setattr("qpsvm.activeset.dual._BULK_ROWS", range(1, 2000))
+    monkeypatch.setattr(bulk, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(bulk, "UNINTERRUPTED", work)
+    monkeypatch.setattr(bulk, "_THINNEST_PANEL", 7)
     warm = pivot_from(dual, Settings(), start)
     assert np.allclose(warm.point, cold.point, rtol=0, atol=1e-8)
     assert warm.iterations < 2 * (cold.iterations + np.count_nonzero(start))
+
+
+def test_a_bulk_factor_in_panels_is_true_and_stops_at_the_deadline(monkeypatch):
+    monkeypatch.setattr(bulk, "UNINTERRUPTED", 0)
+    dual = dual_of(*workloads.variant("badly_scaled", 220, 250))
+    for deadline, size in [(0.0, 0), (np.inf, 220)]:
+        state = view_state(*allocate(*dual.rows.shape))
+        start_from(dual, state, np.arange(1.0, 221))
+        bulk.factor_in_bulk(dual, state, deadline)
+        assert state.counters[SIZE] == size
+    basis, triangle = state.factor.basis, np.triu(state.factor.triangle)
+    assert np.allclose(basis @ basis.T, np.eye(220), rtol=0, atol=1e-13)
+    errors = triangle.T @ basis - dual.rows[::-1]
+    assert (abs(errors) <= 1e-12 * abs(dual.rows).max(axis=0)).all()
+
+
+def test_overlap_is_proved_where_the_point_outgrows_float64_first():
+    X, y = workloads.overlapping(14_000, 1400)
+    with pytest.raises(qpsvm.NotSeparableError) as verdict:
+        qpsvm.solve(X, y, max_iter=2500)
+    assert_witness(verdict.value, X, y)

@@ -97,7 +97,7 @@ class Runner:
         if guessing and self._guess(settings):
             return CONVERGED
         if form.invited and settings.seconds_left > 0:  # Taking a seat is not an iteration.
-            self.pivots -= form.seat_invited()
+            self.pivots -= form.seat_invited(settings.deadline)
         return None
 
     @quietly

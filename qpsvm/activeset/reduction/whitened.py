@@ -4,8 +4,8 @@ from time import perf_counter
 
 import numpy as np
 
+from qpsvm.activeset.bulk import factor_in_bulk
 from qpsvm.activeset.driver import slice_budget
-from qpsvm.activeset.dual import factor_in_bulk
 from qpsvm.activeset.reduction.metric import is_diagonal
 from qpsvm.activeset.reduction.narrow import blank_directory, most_copies
 from qpsvm.activeset.reduction.round import (
@@ -143,12 +143,12 @@ class Whitened:
         return True
 
     @quietly
-    def seat_invited(self) -> int:
+    def seat_invited(self, deadline: float) -> int:
         """Factor invited rows at once where that pays. Returns how many are left to the loop."""
         self.invited, state = False, self.state
         state.multipliers[: self.count] = self.multipliers / self.scales
         state.counters[CURSOR] = 0
-        factor_in_bulk(self.dual, state)
+        factor_in_bulk(self.dual, state, deadline)
         return int(np.count_nonzero(state.places == WAITING))
 
     def keep_rows(self, stack: Stack, kept: Array) -> None:
