@@ -22,7 +22,7 @@ from qpsvm.compiled.simd import add, assign, dot, fill, vectorised
 from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import CLEARLY_OFF_MARGIN, DESCENT_DOUBT, DESCENT_SHRINKAGE, DESCENT_SOFTNESS
 
-_NARROWEST, _SPARE_ROWS = 14, 64
+_NARROWEST, _SPARE_ROWS, _FEWEST_NUMBERS = 14, 64, 6000
 # The features' correlations are estimated from some rows, and more for each column.
 _SAMPLED, _SAMPLED_PER_COLUMN = 128, 4
 # Where this share of the features depend on others, the optimum is far from a vertex.
@@ -68,7 +68,7 @@ class _Search(NamedTuple):
 
 def descent_pays(count: int, width: int) -> bool:
     """Whether a guess is quicker than pivots alone, from measurements."""
-    return width >= _NARROWEST and count >= 2 * width + _SPARE_ROWS
+    return width >= _NARROWEST and count >= max(2 * width + _SPARE_ROWS, _FEWEST_NUMBERS / width)
 
 
 def descent_guess(
@@ -168,7 +168,7 @@ def _descend(
     for _ in range(budget):
         _list_short(search)
         step, short = counters[_STEP], counters[_SHORT]
-        converged = step >= _FEWEST_STEPS and search.numbers[_DOUBT] < DESCENT_DOUBT
+        converged = step > _FIRST_SHEDDING and search.numbers[_DOUBT] < DESCENT_DOUBT
         if converged and _total(search.weights[:short]) > width:
             fill(guess, 0.0)  # Pivots from nothing are the quickest proof of overlap.
             return _GUESSED
