@@ -29,7 +29,7 @@ class Arena:
     def __init__(self, full: bool) -> None:
         self._ours, self._theirs = Worker(), Worker()
         self._records: dict[tuple[str, str], Record] = {}
-        self._at_least = 0.15 if full else 0.05
+        self._at_least = 0.6 if full else 0.05
         # What anyone may take, however fast the leader is.
         self._grace = 0.6 if full else 0.25
 
@@ -86,7 +86,7 @@ class Arena:
             limit = max(self._grace, min(2 * leader, leader + 1))
         else:
             limit = PATIENT if workload.name == MILLION.name else _FIRST_PEER
-        at_most = min(max(5 * leader, self._grace / 2), _CONTENDER)
+        at_most = min(max(5 * leader, self._at_least, self._grace / 2), _CONTENDER)
         limit = PATIENT if must_finish else limit
         return self.run(workload, name, tasks.peer, limit, at_most, name=name)
 

@@ -87,7 +87,7 @@ def descent_guess(
     sample = rows[:: max(count // (_SAMPLED + _SAMPLED_PER_COLUMN * width), 1)]
     normal, squares = inner_products(sample.T, settings.deadline), np.empty(width)
     _shrink(normal, len(sample), squares)
-    whitener = inverse_factor(normal, by_column[1], settings.deadline)
+    whitener = inverse_factor(normal, np.zeros(width), settings.deadline)
     if whitener is None or _count_dependent(whitener, squares) > _DEPENDENT_SHARE * width:
         return None
     memory = np.zeros(3, np.int64), lists, by_row, by_column

@@ -1,7 +1,7 @@
 """A linear separator, and the two products with the data that it needs, taken about a centre."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,7 +10,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import centred_times
-from qpsvm.compiled.simd import add, add_centred, add_four_and_widen, fill, squared_distance
+from qpsvm.compiled.simd import add, add_four_and_widen, fill, vectorised
 from qpsvm.compiled.threads import blocks
 
 # Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
@@ -52,7 +52,7 @@ class Hyperplane(NamedTuple):
             span = as_strided(
                 X, (step * (X.shape[1] - 1) + len(X),), (X.itemsize,), writeable=False
             )
-            return scores, _score_columns(span, step, *self, scores)
+            return scores, _score_columns(span, step, *self, scores, np.empty(_STRIP))
         parts = blocks(len(X), COPY_BLOCK // X.shape[1])
         return scores, max((score_rows(dense(X[p]), *self, scores[p]) for p in parts), default=0.0)
 
@@ -132,15 +132,29 @@ def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Float
 
 @kernel
 def _score_columns(
-    span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats
+    span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats, spare: Floats
 ) -> float:
-    largest = 0.0
+    largest, last = 0.0, len(w) - 1
     for start in range(0, len(scores), _STRIP):
-        strip, squares = scores[start : start + _STRIP], 0.0
+        strip, squares = scores[start : start + _STRIP], spare[: len(scores) - start]
         fill(strip, offset)
-        for j in range(len(w)):
-            column = span[j * step + start :][: len(strip)]
-            add_centred(strip, w[j], column, centre[j])
-            squares += squared_distance(column, centre[j])
-        largest = max(largest, squares)
+        fill(squares, 0.0)
+        for i in range(0, len(w), 4):
+            # A short last group repeats its last column, with no weight.
+            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            p, q, r, s = w[i], w[j] * (j > i), w[k] * (k > j), w[m] * (m > k)
+            a, b = span[i * step + start :], span[j * step + start :]
+            c, d = span[k * step + start :], span[m * step + start :]
+            _add_columns(
+                strip, squares, p, a, centre[i], q, b, centre[j], r, c, centre[k], s, d, centre[m]
+            )
+        for square in squares:
+            largest = max(largest, square)
     return math.sqrt(largest)
+
+
+@vectorised
+def _add_columns(score: Any, square: Any, *terms: Any) -> Any:
+    for weight, x, centre in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
+        score, square = score + weight * (x - centre), square + (x - centre) * (x - centre)
+    return score, square

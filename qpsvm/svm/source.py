@@ -173,7 +173,8 @@ class ArraySource:
         self.meter = Meter()
         self._known_finite = False
         self._reserve: Reserve | None = None
-        self._is_plain = not sparse.issparse(X) and is_readable(X) and X.flags.c_contiguous
+        self._is_packed = not sparse.issparse(X) and is_readable(X) and X.flags.forc
+        self._is_plain = self._is_packed and X.flags.c_contiguous
 
     def strides(self, size: int) -> list[int]:
         ratio = self.shape[0] / size
@@ -207,12 +208,12 @@ class ArraySource:
     ) -> Nearest:
         """Score `rows`, or score all and set a reserve aside if that may pay."""
         found, ceiling = Nearest(NO_ROWS, np.zeros(0), NO_ROWS), np.inf
-        reserving = rows is None and self.shape[0] > 4 * RESERVED * count
+        reserving = rows is None and self._is_packed and self.shape[0] > 4 * RESERVED * count
         reserves: list[Reserve | None] = []
 
         def search(block: slice) -> tuple[Nearest, Reserve | None]:
             scores, radius, doubt = self._signed_scores(separator, rows, block)
-            aim = len(scores) // RESERVED if reserving and self._is_plain and radius < np.inf else 0
+            aim = len(scores) // RESERVED if reserving and radius < np.inf else 0
             needed = count if aim or ceiling == np.inf else 0
             cut = cut_for(scores, count, aim) if needed else ceiling
             low, cut = under_cut(scores, block.start, needed, band, cut)
@@ -287,9 +288,7 @@ class ArraySource:
                 if rows is not None:  # Name the row by its number in X, not in the sample.
                     check_finite(self.X)
                 raise
-            signs = self.signs[which]
-            scores *= signs
-            scores[signs == 0] = np.inf
+            _sign(scores, self.signs[which])
         return scores, radius, score_doubt(separator, self.X, which, scores, radius)
 
 
@@ -319,3 +318,9 @@ def _score_in_place(
         finite &= abs(score) < np.inf
         scores[i] = score * sign if sign else np.inf
     return math.sqrt(squared) if finite else np.nan
+
+
+@kernel
+def _sign(scores: Floats, signs: Signs) -> None:
+    for i in range(len(scores)):
+        scores[i] = scores[i] * signs[i] if signs[i] else np.inf

@@ -122,6 +122,9 @@ def test_centred_scores_and_sums_of_any_shape(dtype):
             scores, radius = Hyperplane(centre, w, 2.0).scores_and_radius(X)
             assert np.allclose(scores, (X - centre) @ w + 2)
             assert radius == pytest.approx(np.linalg.norm(X - centre, axis=1).max())
+            by_columns, bound = Hyperplane(centre, w, 2.0).scores_and_radius(np.asfortranarray(X))
+            assert np.allclose(by_columns, scores)
+            assert radius * (1 - 1e-12) <= bound <= 2 * radius
             total, reach = weighted_sum(X, np.arange(count), scores, centre)
             assert np.allclose(total, scores @ (X - centre))
             assert np.array_equal(reach, np.abs(X - centre).max(axis=0))

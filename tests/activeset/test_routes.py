@@ -113,9 +113,11 @@ def test_rows_are_narrowed_in_panels_that_stop_at_the_deadline(rank, monkeypatch
             step(matrix.copy(), 0.0)
 
 
+@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("turn", [0.0, 1e-3, 1e-2, 1.0])
-def test_a_spared_pass_finds_what_a_full_one_does(turn):
-    X, y = workloads.separable(40_000, 6)
+def test_a_spared_pass_finds_what_a_full_one_does(turn, order):
+    X, y = workloads.separable(40_000, 8)
+    X = np.asarray(X, order=order)
     X[-1] *= 3
     plane = qpsvm.solve(X[:-1], y[:-1]).separator
     later = Hyperplane(plane.centre + 1, 2 * plane.w + turn * plane.norm, 0.0)
