@@ -3,19 +3,22 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numba
 from numba.core import codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 # Kernels allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
 # atomic operation for every slice.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+# Binding costs about as much as it saves in some hundreds of calls.
+_CALLS_BEFORE_BINDING = 100
 
 
 def kernel(function: Function, fused: bool = False) -> Function:
@@ -35,6 +38,26 @@ def subkernel(function: Function) -> Function:
     """Compile a function that only kernels call. Calling it from Python crashes."""
     only_inlined = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": _IROnly}
     return cast(Function, numba.njit(**only_inlined, **_OPTIONS)(function))
+
+
+class Bound(Generic[Result]):
+    """A kernel with its leading arguments fixed. The rest must be numbers that keep their types.
+
+    Matching many arguments to their compiled types can take as long as a short kernel runs, so
+    after some calls `call` goes straight to the machine code.
+    """
+
+    def __init__(self, compiled: Callable[..., Result], *leading: Any) -> None:
+        self._compiled, self._leading, self._calls = compiled, leading, 0
+
+    def call(self, *numbers: float) -> Result:
+        """The kernel's result."""
+        arguments = *self._leading, *numbers
+        self._calls += 1
+        if self._calls == _CALLS_BEFORE_BINDING:
+            code = cast(Any, self._compiled).compile(tuple(map(numba.typeof, arguments)))
+            vars(self)["call"] = partial(code, *self._leading)
+        return self._compiled(*arguments)
 
 
 class _IROnly(compiler.Compiler):  # type: ignore[misc]

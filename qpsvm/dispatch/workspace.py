@@ -24,7 +24,7 @@ from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution
-from qpsvm.qp.stack import Stack
+from qpsvm.qp.stack import KEEP, Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import (
     as_matrix,
@@ -33,9 +33,6 @@ from qpsvm.qp.validation import (
     check_semidefinite,
     is_plain,
 )
-
-# The vectors that can be checked without looking at any other.
-_UNPAIRED = {"q", "h", "b"}
 
 
 class Workspace:
@@ -87,20 +84,23 @@ class Workspace:
         """A copy of the problem as it stands."""
         return self._stack.problem()
 
-    def update(self, **arrays: Any) -> None:
+    def update(self, *, q: Any = KEEP, h: Any = KEEP, b: Any = KEEP, **arrays: Any) -> None:
         """Replace any of P, q, G, h, A, b, lb and ub. A refused update changes nothing.
 
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
         with self._lock:
             # Validation takes longer than a small solve, so a kernel checks plain vectors.
-            for name in arrays:
-                if name not in _UNPAIRED or not is_plain(arrays[name]):
-                    break
-            else:
-                if self._stack.try_update(**arrays):
-                    return
-            self._validate_and_update(arrays)
+            if (
+                not arrays
+                and (q is KEEP or is_plain(q))
+                and (h is KEEP or is_plain(h))
+                and (b is KEEP or is_plain(b))
+                and self._stack.try_update(q, h, b)
+            ):
+                return
+            vectors = {"q": q, "h": h, "b": b}
+            self._validate_and_update(arrays | {k: v for k, v in vectors.items() if v is not KEEP})
 
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""

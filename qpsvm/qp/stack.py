@@ -10,7 +10,8 @@ from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.qp.problem import QP, trusted_qp
 from qpsvm.qp.storage import empty_rows, measure_rows, resized, write_row, write_vectors
 
-_KEEP = np.zeros(0)
+# Stands for a vector that is to stay as it is.
+KEEP = np.zeros(0)
 
 
 class Layout(NamedTuple):
@@ -165,8 +166,8 @@ class Stack:
         self.count += appended
         return appended
 
-    def try_update(self, q: Floats = _KEEP, h: Floats = _KEEP, b: Floats = _KEEP) -> bool:
-        """Copy in some `is_plain` vectors, if they are all valid."""
+    def try_update(self, q: Floats, h: Floats, b: Floats) -> bool:
+        """Copy in some vectors that are `is_plain` or KEEP, if they are all valid."""
         layout = self.layout
         return write_vectors(self.q, self.storage[1], layout.ub, layout.G, self.count, q, h, b)
 

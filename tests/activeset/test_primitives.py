@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import Bound, kernel
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
@@ -24,6 +24,11 @@ LENGTHS = range(20)
 def add_then_dot(out, factor, x):
     simd.add(out, factor, x)
     return simd.dot(out, x)
+
+
+@kernel
+def scaled_sum(values, factor):
+    return factor * simd.abs_sum(values)
 
 
 @kernel
@@ -66,6 +71,15 @@ def test_sweeps_touch_only_their_entries():
         assert add_then_dot(out, 3.0, fenced(x)[0]) == pytest.approx((before + 3 * x) @ x)
         assert np.allclose(out, before + 3 * x)
         assert np.isnan(memory).sum() == 16
+
+
+def test_a_bound_kernel_sees_its_arrays_change_before_and_after_binding():
+    values = np.zeros(3)
+    bound = Bound(scaled_sum, values)
+    for step in range(300):
+        values[:] = step
+        assert bound.call(2.0) == 6 * step
+    assert "call" in vars(bound)
 
 
 def test_products_of_any_shape():

@@ -16,6 +16,8 @@ from qpsvm.qp.certificate import VALUES, Evidence, X
 
 # Narrow rounds pay from this many rows.
 _MANY_ROWS = 96
+# Few rows move towards their bounds by more than this share of the worst violation.
+_STEP_SHARE = 0.7
 
 
 class Nearby(NamedTuple):
@@ -50,7 +52,7 @@ def view_nearby(copies: Floats, directory: Indices) -> Nearby:
 def measure_gaps(gaps: Floats, case: Evidence, scales: Floats, drift: float, state: State) -> int:
     """Find how far each row is beyond a likely step, and count those that are not, or are in use.
 
-    The step is taken to be the worst violation, plus the `drift` that the dual residual asks for.
+    The step is judged from the worst violation, and the `drift` that the dual residual asks for.
     """
     values, multipliers, rhs = case.by_row[VALUES], case.point[X + len(case.q) :], case.rhs
     worst, count = 0.0, 0
@@ -59,7 +61,7 @@ def measure_gaps(gaps: Floats, case: Evidence, scales: Floats, drift: float, sta
         worst = violation if violation > worst else worst
     for i in range(len(rhs)):
         used = (i <= case.n_equalities) | (state.places[i] != RESTING) | (multipliers[i] != 0)
-        gap = scales[i] * (rhs[i] - values[i]) - (worst + drift)
+        gap = scales[i] * (rhs[i] - values[i]) - (_STEP_SHARE * worst + drift)
         gaps[i] = -math.inf if used else gap
         count += used | (gap < 0)
         count += len(rhs) * (state.places[i] == WAITING)  # Only a full round seats those.

@@ -48,7 +48,7 @@ BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
 # the step was so long that its multipliers may be a Farkas vector.
 CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
 # Where few rows will enter, a shortlist of one row in this many has nearly all of them.
-SHORTLISTED = 8
+SHORTLISTED = 6
 
 
 class _Round(NamedTuple):

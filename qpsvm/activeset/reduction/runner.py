@@ -11,7 +11,6 @@ from qpsvm.activeset.reduction.round import (
     RESUME,
     SHORTLISTED,
     TOO_NARROW,
-    advance,
 )
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
@@ -73,8 +72,8 @@ class Runner:
         while True:
             left = stop - self.pivots
             budget = left if left < form.budget else form.budget
-            outcome, pivots = advance(
-                *form.arguments, form.whitened, count, tol, atol, slack, phase, budget
+            outcome, pivots = form.advance.call(
+                form.whitened, count, tol, atol, slack, phase, budget
             )
             form.whitened = count
             self.pivots += pivots
@@ -104,15 +103,15 @@ class Runner:
     def _guess(self, settings: Settings) -> bool:
         """Take a round with a guess in place of the loop. True if that was the optimum."""
         form = self.form
-        arguments = *form.arguments, form.count, form.count, settings.tol, settings.atol, 0.0
-        outcome, _ = advance(*arguments, BEGIN, 0)
+        arguments = form.count, form.count, settings.tol, settings.atol, 0.0
+        outcome, _ = form.advance.call(*arguments, BEGIN, 0)
         if outcome == PAUSED:
             guess, steps = guess_multipliers(form.dual, self.metric.exact, settings)
             self.pivots += steps
             if guess is not None:
                 start_from(form.dual, form.state, guess)
                 form.invited = True
-                outcome, _ = advance(*arguments, CUT_SHORT, 0)
+                outcome, _ = form.advance.call(*arguments, CUT_SHORT, 0)
             elif self.metric.exact and steps == 0:  # Too few rows will enter for a guess to pay.
                 form.state.counters[LISTED] = form.count // SHORTLISTED
         return outcome == CONVERGED

@@ -17,6 +17,7 @@ from qpsvm.activeset.reduction.round import (
     TARGETS,
     UPPER,
     VARIABLE_LINES,
+    advance,
     enrol,
     retire,
 )
@@ -33,6 +34,7 @@ from qpsvm.activeset.state import (
 )
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.blocked.panels import UNINTERRUPTED, times_triangle
+from qpsvm.compiled.jit import Bound
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
 from qpsvm.qp.stack import Stack
@@ -58,8 +60,8 @@ class Whitened:
 
     Attributes
     ----------
-    arguments : tuple
-        The leading arguments of `round.advance`.
+    advance : Bound
+        `round.advance`, on these arrays.
     phase : int
         How the next round begins.
     budget : int
@@ -71,7 +73,7 @@ class Whitened:
     quick_rows : int
         How many new rows a round had best whiten by itself.
     storage : tuple
-        The stack's, as `arguments` has it.
+        The stack's, as `advance` has it.
     point : array
         The iterate, as `certificate.certify` lays it out.
     """
@@ -122,7 +124,8 @@ class Whitened:
                 self._repack(np.arange(self.count), stack.capacity)
             problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
             tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
-            self.arguments = *problem, self.whitener, self._diagonal, *tables, *self._buffers
+            metric = self.whitener, self._diagonal
+            self.advance = Bound(advance, *problem, *metric, *tables, *self._buffers)
             self.budget, self.storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
         self.point, self.count = self._point[: X + len(stack.q) + stack.count], stack.count
 
