@@ -11,6 +11,8 @@ from typing import Any, Generic, TypeVar, cast
 import numba
 from numba.core import codegen, compiler, event
 
+from qpsvm.compiled.interrupts import safe_interrupts
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
@@ -31,6 +33,7 @@ def kernel(function: Function, fused: bool = False) -> Function:
     compiled = numba.njit(**_OPTIONS, fastmath={"contract"} if fused else False)(function)
     with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
         compiled.enable_caching()
+    compiled.compile = safe_interrupts()(compiled.compile)
     return cast(Function, compiled)
 
 

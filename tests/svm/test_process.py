@@ -50,6 +50,26 @@ for data, options in jobs:
             print(qpsvm.solve(*problem("tiny"), **options).certificate.holds(1e-8))
 """
 
+# The signal comes while LLVM is asking Python for a kernel's cached code.
+WHILE_LOADING = """
+import signal, sys
+import qpsvm
+
+def interrupt(frame, event, argument):
+    if frame.f_code.co_name == "_raw_object_cache_getbuffer":
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+solve = qpsvm.solve
+sys.setprofile(interrupt)
+try:
+    solve([[0.0], [2.0]], [0, 1])
+except KeyboardInterrupt:
+    print(solve([[0.0], [2.0]], [0, 1]).certificate.holds(1e-8))
+print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+
 CAPPED = """
 import resource
 import numpy as np
@@ -101,6 +121,11 @@ def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers()
 @on_linux
 def test_ctrl_c_arrives_on_every_route_and_works_again():
     assert lines_of(INTERRUPTS) == ["True"] * 12
+
+
+@on_linux
+def test_ctrl_c_is_not_lost_while_a_kernel_loads():
+    assert lines_of(WHILE_LOADING) == ["True"] * 2
 
 
 @on_linux
