@@ -31,12 +31,12 @@ class DualResult(NamedTuple):
 def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> DualResult:
     """Solve by the quickest route. `start` need only be near the answer."""
     count, width = dual.rows.shape
-    bounded = np.isfinite(dual.upper)
-    if dual.lower.any() or bounded.any() != bounded.all():
+    bounded = np.count_nonzero(dual.upper < math.inf)
+    if np.count_nonzero(dual.lower != 0) or 0 < bounded < count:
         return pivot_from(dual, settings, start)
     affordable = _interior_cost_in_pivots(count, width)
-    expected = _cold_pivots(count, width, bounded[0])
-    if not bounded[0] and descent_pays(count, width) and not settings.limit_reached(0):
+    expected = _cold_pivots(count, width, bool(bounded))
+    if not bounded and descent_pays(count, width) and not settings.limit_reached(0):
         start = None if start is None else _feasible(dual, start)
         if (guess := descent_guess(dual.rows, dual.intercept, start, settings)) is not None:
             start, expected = guess, 0
@@ -69,7 +69,7 @@ def _violations(dual: Dual, start: Floats) -> int:
 
 
 def _feasible(dual: Dual, start: Floats) -> Floats:
-    start = np.clip(start, dual.lower, dual.upper)
+    start = np.minimum(np.maximum(start, dual.lower), dual.upper)
     return balanced(start, dual.rows[:, -1].copy(), dual.upper) if dual.intercept else start
 
 

@@ -100,7 +100,7 @@ class HardMargin:
 
     def _working_set(self, rows: Indices, guess: Guess | None) -> WorkingSet:
         signs = self.source.fetch(rows).signs
-        if signs.min() == signs.max():  # A separator needs both classes.
+        if np.count_nonzero(signs != signs[0]) == 0:  # A separator needs both classes.
             rows = _union(rows, self.source.first_rows(max(self.source.shape[0] // len(rows), 1)))
             signs = self.source.fetch(rows).signs
         start = _spread(guess, rows) if guess is not None and len(guess.support) else None

@@ -29,7 +29,7 @@ class Hyperplane(NamedTuple):
     @property
     def norm(self) -> float:
         """‖w‖."""
-        return math.sqrt(self.w @ self.w)
+        return math.sqrt(self.w.dot(self.w))
 
     def scaled(self, factor: float) -> "Hyperplane":
         """This function times `factor`."""

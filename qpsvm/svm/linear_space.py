@@ -171,7 +171,8 @@ class LinearSpace(NamedTuple):
             shift, width, frame = np.zeros(count), count, frame._replace(unrotate=unrotate)
         rows = np.empty((count, width + self.intercept))
         spread = condition(block, working.signs, shift, rows)
-        self._check(np.array(spread))
+        if not math.isfinite(spread):
+            self.source.check_finite()
         check_spread(spread, rows[:, :width])
         return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
 

@@ -17,7 +17,7 @@ _LARGEST = np.finfo(float).max
 
 
 class Nearest(NamedTuple):
-    """The lowest-scoring rows of a pass, in any order, and all its rows that are on the margin.
+    """The lowest-scoring rows of a pass, and all its rows that are on the margin.
 
     `doubt` is the pass's `score_doubt`.
     """
@@ -57,7 +57,11 @@ def under_cut(
 
 
 def _ranked(scores: Floats, rank: int) -> float:
-    return float(np.partition(scores, rank)[rank]) if len(scores) > rank else np.inf
+    if len(scores) <= rank:
+        return np.inf
+    scores = scores.copy()
+    scores.partition(rank)
+    return float(scores[rank])
 
 
 @kernel
@@ -98,11 +102,23 @@ def merged(parts: list[Nearest], count: int) -> Nearest:
 
 
 def lowest(found: Nearest, count: int) -> Nearest:
-    """Keep only the `count` lowest rows."""
+    """Keep only the `count` lowest rows, in their order."""
     if len(found.rows) <= count:
         return found
-    kept = np.argpartition(found.scores, count)[:count]
-    return Nearest(found.rows[kept], found.scores[kept], found.on_margin, found.doubt)
+    rows, scores = np.empty(count + 1, np.int64), np.empty(count + 1)
+    _list_lowest(found.rows, found.scores, _ranked(found.scores, count), rows, scores)
+    return Nearest(rows[:count], scores[:count], found.on_margin, found.doubt)
+
+
+@kernel
+def _list_lowest(rows: Indices, scores: Floats, cut: float, kept: Indices, low: Floats) -> None:
+    """Fill the lists, which have one spare place, with the rows under `cut` and the first at it."""
+    ties, size = len(kept) - 1 - _count_under(scores, np.nextafter(cut, -np.inf)), np.uint64(0)
+    for i in range(len(scores)):
+        kept[size], low[size] = rows[i], scores[i]
+        tied = (scores[i] == cut) & (ties > 0)
+        size += np.uint64((scores[i] < cut) | tied)
+        ties -= tied
 
 
 class Reserve(NamedTuple):

@@ -160,7 +160,7 @@ def finished(
     offset: float,
 ) -> Trial:
     """The trial for a solver's answer, with multipliers that are feasible and clear of noise."""
-    multipliers = np.clip(multipliers, 0.0, working.costs)
+    multipliers = np.minimum(np.maximum(multipliers, 0.0), working.costs)
     if form.lift:
         multipliers = balanced(multipliers, working.signs.astype(float), working.costs)
     snap_to_bounds(multipliers, working.costs)

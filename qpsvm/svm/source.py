@@ -117,11 +117,20 @@ def sample(count: int, stride: int) -> Indices:
     Large samples come in runs, which read whole cache lines and pages.
     """
     run = min(max(count // stride // 1024, 1), 1024)
-    cells = np.arange(max(count // (stride * run), 1))
-    edges, turns = cells * (count / len(cells)), cells * _GOLDEN
-    jitter = (turns - np.floor(turns)) * (stride - 1) * run
-    starts = np.minimum(edges.astype(np.int64) + jitter.astype(np.int64), count - run)
-    return np.asarray(np.add.outer(np.arange(run), starts).T.ravel())
+    runs = np.empty((max(count // (stride * run), 1), run), np.int64)
+    _place_runs(runs, count, stride)
+    return runs.ravel()
+
+
+@kernel
+def _place_runs(runs: Indices, count: int, stride: int) -> None:
+    cells, run = runs.shape
+    for cell in range(cells):
+        turns = cell * _GOLDEN
+        jitter = (turns - int(turns)) * (stride - 1) * run
+        start = min(int(cell * (count / cells)) + int(jitter), count - run)
+        for i in range(run):
+            runs[cell, i] = start + i
 
 
 def map_in_waves(
@@ -178,7 +187,7 @@ class ArraySource:
 
     def strides(self, size: int) -> list[int]:
         ratio = self.shape[0] / size
-        levels = int(np.ceil(np.log(ratio) / np.log(_GROWTH))) if ratio >= 2 else 0
+        levels = math.ceil(math.log(ratio, _GROWTH)) if ratio >= 2 else 0
         return [round(ratio ** (level / levels)) for level in range(levels, 0, -1)] + [1]
 
     def first_rows(self, stride: int) -> Indices:
