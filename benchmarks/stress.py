@@ -12,7 +12,8 @@ from benchmarks.qp import stress as qp_stress
 from benchmarks.svm import stress as svm_stress
 
 RUNNERS = {"svm": svm_stress.run, "qp": qp_stress.run}
-OWN_COUNTS, EXTERNAL_COUNT = {"svm": 100_000, "qp": 20_000}, 2_000
+# With a few thousand, a single case would decide whether the undecided share is met.
+OWN_COUNTS, EXTERNAL_COUNT = {"svm": 100_000, "qp": 20_000}, 20_000
 BACKENDS = ["active_set", "osqp", "clarabel", "cvxpy"]
 OUTCOMES = ["right", "undecided", "wrong", "crash"]
 MOST_UNDECIDED = 0.001

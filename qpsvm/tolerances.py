@@ -84,6 +84,8 @@ VANISHED = 1e-13
 RUNAWAY = 1e8
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
+# Under this, small residuals still leave x inaccurate, and it gets one more round of refinement.
+WEAK_PIVOT = 1e-5
 # Proximal weights to try in turn, in balanced units. Large ones are slow; small ones lose digits.
 PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12)
 COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)

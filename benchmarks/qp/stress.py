@@ -1,11 +1,8 @@
 """Generated QPs with planted answers, and an independent verdict on each solve.
 
-`python -m benchmarks.qp.stress BACKEND COUNT [SEED]` prints the tally and names each failure.
-
 Data are small integers, and are scaled only by powers of two, so every planted answer is exact.
 """
 
-import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -43,8 +40,14 @@ class Case:
 
 
 def run(backend, count, seed):
-    """Count the outcomes "right", "undecided", "wrong" and "crash" over `count` problems."""
-    return Counter(outcome(backend, generate(seed, index)) for index in range(count))
+    """How many cases end "right", "undecided", "wrong" or "crash". Failures are printed."""
+    outcomes = Counter()
+    for index in range(count):
+        case = generate(seed, index)
+        outcomes[result := outcome(backend, case)] += 1
+        if result != "right":
+            print(f"{backend}, seed {seed}, case {index} ({case.kind} QP): {result}")
+    return outcomes
 
 
 def generate(seed, index):
@@ -275,14 +278,3 @@ def _is_ray(case, solution):
     breach = max(_violation(data | cone, ray), abs(data["P"] @ ray).max())
     feasible = _violation(data, solution.x * case.scales["x"]) <= ACCURACY
     return feasible and breach < -ACCURACY * (data["q"] @ ray)
-
-
-if __name__ == "__main__":
-    name, total, *first = sys.argv[1:]
-    tally = Counter()
-    for number in range(int(total)):
-        problem = generate(int(first[0]) if first else 0, number)
-        tally[result := outcome(name, problem)] += 1
-        if result != "right":
-            print(number, problem.kind, result)
-    print(dict(tally))

@@ -10,7 +10,8 @@ from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.qp.stack import Stack
 
-_SWEEPS = 6
+# Sweeps go on until no unit changes by this factor beside the others.
+_MAX_SWEEPS, _SETTLED = 40, 1.2
 # Wide enough for any data whose squares are finite, and narrow enough that products stay so.
 _MAX_EXPONENT = 500
 _SMALLEST_SUM = 2.0 ** (-2 * _MAX_EXPONENT)
@@ -78,13 +79,15 @@ def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     per_column = present[per_row > 0].sum(axis=0) + (roots > 0)
     units, n_curved = np.ones(len(roots)), np.count_nonzero(roots)
     shares = np.maximum(per_column, 1)
-    for _ in range(_SWEEPS):
-        rows = magnitudes @ units
+    for _ in range(_MAX_SWEEPS):
+        rows, before = magnitudes @ units, units
         _divide_into(rows, per_row)
         units = rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots
         _divide_into(units, shares)
+        if (changes := units / before).max() < _SETTLED * changes.min():
+            break
     lone = (per_column == 0) & (slopes > 0)
-    units[lone] = ((slopes * units)[~lone].max(initial=0.0) or 1.0) / slopes[lone]
+    units[lone] = ((slopes * units)[~lone].max(initial=0.0) or slopes.max()) / slopes[lone]
     return units
 
 

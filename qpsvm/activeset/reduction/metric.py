@@ -12,17 +12,18 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.validation import check_semidefinite
-from qpsvm.tolerances import DEFINITE_PIVOT, PROXIMAL_WEIGHTS
+from qpsvm.tolerances import DEFINITE_PIVOT, PROXIMAL_WEIGHTS, WEAK_PIVOT
 
 # Proximal terms, and their inverses, stay this far inside the range of float64.
 _LARGEST = 1e280
 
 
 class Metric(NamedTuple):
-    """A lower triangular W, and whether it has no proximal term."""
+    """A lower triangular W, whether it has no proximal term, and whether it loses many digits."""
 
     whitener: Floats
     exact: bool
+    weak: bool = False
 
 
 def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric:
@@ -32,7 +33,8 @@ def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric
     """
     whitener = _with_pivots_over(stack.P, DEFINITE_PIVOT * stack.P.diagonal(), deadline)
     if whitener is not None:
-        return Metric(whitener, True)
+        growth = whitener.diagonal() * np.sqrt(stack.P.diagonal())
+        return Metric(whitener, True, bool(growth.max() > WEAK_PIVOT**-0.5))
     with np.errstate(all="ignore"):
         if check_P:
             check_semidefinite(stack.P, "P", deadline)

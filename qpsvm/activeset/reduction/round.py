@@ -157,7 +157,7 @@ def _pivot_and_move(
     _multiply(this)
     judge(this.case)
     refined = point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED
-    return CONVERGED if refined and outcome != RAN_AWAY else outcome
+    return CONVERGED if refined and outcome in (OPTIMAL, PAUSED) else outcome
 
 
 @subkernel

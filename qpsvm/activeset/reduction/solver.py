@@ -20,12 +20,15 @@ from qpsvm.activeset.reduction.runner import Runner
 from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import OutOfTime, check_deadline
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
     EXCESS,
     OBJECTIVE,
     REACTION,
+    REACTION_TERMS,
     RELATIVE_ERROR,
     VALUES,
     X,
@@ -33,7 +36,14 @@ from qpsvm.qp.certificate import (
     quietly,
 )
 from qpsvm.qp.face import solve_face
-from qpsvm.qp.rays import Proof, beyond_rounding, prove_infeasible, prove_unbounded, recession
+from qpsvm.qp.rays import (
+    Proof,
+    beyond_rounding,
+    feasibility,
+    prove_infeasible,
+    prove_unbounded,
+    recession,
+)
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
@@ -43,6 +53,7 @@ from qpsvm.tolerances import (
     CANCELLATION,
     COLD_PROXIMAL_WEIGHTS,
     FAR_BOUND,
+    HEADROOM,
     PROXIMAL_WEIGHTS,
     REFINED,
 )
@@ -76,7 +87,7 @@ class Solver(Runner):
         self.pivots = 0
         outcome = self.round(settings, 0.0)
         if outcome == CONVERGED:
-            answer = Answer(_OPTIMAL, self.form.point.copy())
+            answer = self.optimum(settings)
         else:
             answer = _Search(self, settings).finish(outcome)
         if answer.status is _OPTIMAL:
@@ -86,16 +97,39 @@ class Solver(Runner):
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
 
+    def optimum(self, settings: Settings) -> Answer:
+        """The answer, once a round has converged."""
+        point = self.form.point.copy()
+        if self.metric.weak and self.round(settings, 0.0) == CONVERGED:
+            point = self.form.point.copy()
+        return Answer(_OPTIMAL, point)
+
     @quietly
     def _nearer(self, answer: Answer, settings: Settings) -> Answer:
-        """Far out along a flat direction, rounding swamps the objective. Look again from 0."""
+        """Far along a flat direction, rounding may hide the objective, or rows in conflict."""
+        stack, form, objective = self.stack, self.form, self.form.point[OBJECTIVE]
+        sizes, slopes = abs(form.x), form.by_variable[CURVATURE_TERMS] + abs(stack.q)
+        if _admits_origin(stack) and objective > -sizes.max() * slopes.max() / FAR_BOUND:
+            origin = certify(stack, np.zeros(len(sizes)), form.multipliers, settings)
+            if origin[EXCESS] <= HEADROOM and origin[RELATIVE_ERROR] <= REFINED:
+                return Answer(_OPTIMAL, origin)
+        terms = sizes @ slopes
+        swamped = terms > FAR_BOUND * abs(objective) and (
+            terms * equilibrate(stack, quantile=0.0).objective > FAR_BOUND
+        )
+        remote = _dwarfs_a_row(form.x, stack.rhs, stack.norms) and (
+            (sizes / equilibrate(stack).units).max() > FAR_BOUND
+        )
+        return self._from_zero(answer, settings) if swamped or remote else answer
+
+    def _from_zero(self, answer: Answer, settings: Settings) -> Answer:
+        """Look again in short steps from 0, and keep `answer` only if that decides nothing."""
         stack, form = self.stack, self.form
-        terms = abs(form.x) @ (form.by_variable[CURVATURE_TERMS] + abs(stack.q))
-        if terms <= FAR_BOUND * abs(form.point[OBJECTIVE]):
-            return answer
         shortest = equilibrate(stack, quantile=0.0)
-        if abs(form.x / shortest.units).max() < FAR_BOUND:
-            return answer
+        nearest = solve_once(feasibility(stack, shortest), Settings(deadline=settings.deadline))
+        if nearest.status is Status.infeasible:
+            self.reset(form.whitener)
+            return nearest
         with suppress(OutOfTime):
             self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
             again = _Search(self, settings).finish(self.round(settings, 0.0))
@@ -125,11 +159,14 @@ class _Search:
     def _try_every_metric(self, outcome: int) -> Answer:
         solver, first = self.solver, self.solver.form.whitener
         answer = self._descend(outcome) or self._ray()
+        if answer and answer.status is _OPTIMAL and self.doubt is not None and self._is_inflated():
+            again = self._descend_with(PROXIMAL_WEIGHTS[0])
+            return again if again and again.status is _OPTIMAL else answer
         # The second pass is for when a warm start or an earlier metric has led it astray.
-        for weights in (PROXIMAL_WEIGHTS, COLD_PROXIMAL_WEIGHTS):
+        for weights, excess in ((PROXIMAL_WEIGHTS, HEADROOM), (COLD_PROXIMAL_WEIGHTS, 1.0)):
             for weight in weights:
                 answer = answer or self._descend_with(weight)
-            answer = answer or self._settle()
+            answer = answer or self._settle(excess)
             if answer is None:
                 solver.reset(first)
         answer = answer or self._disproof(self.doubt) or self._saddle() or self._blank_rows()
@@ -138,8 +175,16 @@ class _Search:
             solver.reset(first)
         return answer
 
+    def _is_inflated(self) -> bool:
+        """Whether opposed rows carry huge multipliers, whose rounding no round can remove."""
+        table = self.solver.form.by_variable
+        gradient = table[CURVATURE_TERMS] + abs(self.stack.q)
+        return bool(table[REACTION_TERMS].max() > CANCELLATION * gradient.max())
+
     def _descend_with(self, weight: float) -> Answer | None:
         start = self.solver.current()
+        if self._is_inflated():
+            start = Start(start.x, 0 * start.multipliers, np.zeros_like(start.binding))
         scaling = equilibrate(self.stack, start.x)
         whitener = proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
         self.solver.start_at(start, whitener)
@@ -150,7 +195,7 @@ class _Search:
         form, previous, slow, slack = self.solver.form, math.inf, 0, 0.0
         for _ in range(_MAX_ROUNDS):
             if outcome == CONVERGED:
-                return Answer(Status.optimal, form.point.copy())
+                return self.solver.optimum(self.settings)
             self._record(form.point)
             answer, slack = self._weigh_conflict(outcome, slack)
             if answer is not None:
@@ -213,8 +258,8 @@ class _Search:
         if _rank(point) < (_WORST if self.best is None else _rank(self.best)):
             self.best = point.copy()
 
-    def _settle(self) -> Answer | None:
-        passed = self.best is not None and self.best[EXCESS] <= 1
+    def _settle(self, excess: float = 1.0) -> Answer | None:
+        passed = self.best is not None and self.best[EXCESS] <= excess
         return Answer(Status.optimal, self.best) if passed else None
 
     def _weigh_conflict(self, outcome: int, slack: float) -> tuple[Answer | None, float]:
@@ -251,6 +296,19 @@ class _Search:
         if descent > max(curvature, 0.0) and length > 1:
             length = descent / curvature if descent < length * curvature else length
             form.move_to(form.x + length * step, form.multipliers)
+
+
+def _admits_origin(stack: Stack) -> bool:
+    return bool(stack.rhs.min(initial=0.0) >= 0 and not stack.rhs[: stack.layout.ub].any())
+
+
+@kernel
+def _dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
+    """Whether x is far beyond any row that misses 0. It spares most solves a closer look."""
+    reach, found = abs_sum(x) / FAR_BOUND, False
+    for i in range(len(rhs)):
+        found |= (rhs[i] != 0) & (abs(rhs[i]) < reach * norms[i])
+    return found
 
 
 def _rank(point: Floats) -> tuple[float, float]:
