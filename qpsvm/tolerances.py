@@ -93,7 +93,7 @@ COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
 RAY_RESIDUAL = 1e-13
 # The sum that must be negative has to beat that residual, or rounding, by this factor.
 RAY_MARGIN = 1e3
-# Another backend's Farkas vector is polished if its margin is thinner than this.
+# Polishing may overrule another backend's Farkas vector if its margin is thinner than this.
 THIN_PROOF = 1e-7
 # Shares of a ray's largest entry under which, in turn, entries are tried as noise.
 RAY_NOISE = (1e-12, 1e-8, 1e-5)

@@ -169,12 +169,14 @@ def _external(
     info = result.info._replace(
         polish_pivots=polished.iterations, polish_time=perf_counter() - ended
     )
+    firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
+    if firm and polished.status is not Status.infeasible:
+        return result._replace(info=info)
     return _better(result, Result(polished, info, found))._replace(info=info)
 
 
 def _needs_polish(answer: Answer, route: Route) -> bool:
-    proof = answer.proof if answer.status is Status.infeasible else None
-    if answer.status is Status.optimal or (proof and proof.certificate.margin < THIN_PROOF):
+    if answer.status in (Status.optimal, Status.infeasible):
         return route.polish_successes
     return answer.status is Status.inaccurate and route.polish_failures
 

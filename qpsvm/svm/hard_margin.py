@@ -6,11 +6,12 @@ from qpsvm.arrays import Floats, Indices
 from qpsvm.memory import require_memory
 from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certificate
 from qpsvm.svm.hyperplane import Hyperplane, dense
+from qpsvm.svm.last_digits import matched, tightened
 from qpsvm.svm.nearest import lowest
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.tolerances import EPS, MAX_CERTIFICATE_ROUNDING
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING
 
 # Numbers in a least-squares problem that takes a fraction of a second.
 _MOST_TIGHTENED = 1 << 18
@@ -42,8 +43,10 @@ class HardMargin:
             missed = _outside(found.rows[found.scores < 1 - margin_band(self.accuracy, 0.0)], last)
             return Survey(lambda early, spare: self._working_set(rows, guess), None, missed)
         evidence = evidence_for(guess, self.source, self.intercept)
-        if evidence.score_noise > MAX_CERTIFICATE_ROUNDING:
+        at_best = hard_certificate(1.0, guess.separator.norm, evidence)
+        if at_best.rounding > MAX_CERTIFICATE_ROUNDING:
             guess = self._tightened(guess)
+            evidence = evidence_for(guess, self.source, self.intercept)
         band = margin_band(self.accuracy, evidence.score_noise)
         found = self.source.nearest(guess.separator, 1, wanted, band)
         evidence = evidence.doubting(found.doubt)
@@ -68,7 +71,6 @@ class HardMargin:
         return Survey(next_set, judged, missed)
 
     def _tightened(self, guess: Guess) -> Guess:
-        """Put the support back on the margin, from its residuals in extended precision."""
         plane = guess.separator
         if not (
             isinstance(plane, Hyperplane)
@@ -76,15 +78,9 @@ class HardMargin:
         ):
             return guess
         fetched = self.source.fetch(guess.support)
-        rows = dense(fetched.gathered()).astype(np.longdouble) - plane.centre
-        residuals = fetched.signs - (rows @ plane.w + plane.offset)
-        # With an intercept, w answers only for the differences between rows.
-        first_row, first_residual = (rows[0], residuals[0]) if self.intercept else (0.0, 0.0)
-        system = (rows - first_row).astype(float), (residuals - first_residual).astype(float)
-        w = plane.w + np.linalg.lstsq(*system, rcond=EPS)[0]
-        left = fetched.signs - rows @ w
-        offset = float(left.max() + left.min()) / 2 if self.intercept else 0.0
-        return guess._replace(separator=Hyperplane(plane.centre, w, offset))
+        support = dense(fetched.gathered()), fetched.signs, self.intercept
+        plane = tightened(plane, *support)
+        return guess._replace(separator=plane, alpha=matched(guess.alpha, plane.w, *support))
 
     def _sharpened(
         self, guess: Guess, plane: Hyperplane, near: Indices, others: float

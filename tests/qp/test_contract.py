@@ -192,6 +192,11 @@ def test_solutions_pickle(backend):
         pytest.param(70, 100, id="small residuals beside a weak pivot"),
         pytest.param(10, 381, id="a polish that meets a seeming conflict"),
         pytest.param(7, 743, id="a start that only just passes"),
+        pytest.param(796, 337, id="a ray that huge multipliers hide"),
+        pytest.param(972, 167, id="a ray that a warm start hides"),
+        pytest.param(664, 900, id="huge multipliers beside a weak pivot"),
+        pytest.param(98, 70, id="a far start in mixed units"),
+        pytest.param(197, 739, id="a Farkas vector that is mostly a null sum"),
     ],
 )
 def test_cases_that_stress_found(backend, seed, index):

@@ -91,7 +91,7 @@ class Solver(Runner):
         else:
             answer = _Search(self, settings).finish(outcome)
         if answer.status is _OPTIMAL:
-            answer = answer if self.metric.exact else self._nearer(answer, settings)
+            answer = answer if self.metric.exact else self._second_look(settings) or answer
             if self.form.phase == BEGIN:
                 self.form.phase = BEGIN_NARROW
         answer.iterations = self.pivots if self.pivots > 0 else 0
@@ -100,30 +100,46 @@ class Solver(Runner):
     def optimum(self, settings: Settings) -> Answer:
         """The answer, once a round has converged."""
         point = self.form.point.copy()
-        if self.metric.weak and self.round(settings, 0.0) == CONVERGED:
-            point = self.form.point.copy()
+        if self.metric.weak:
+            if self.form.whitener is not self.metric.whitener:
+                self.start_at(self.current(), self.metric.whitener)
+            if self.round(settings, 0.0) == CONVERGED:
+                point = self.form.point.copy()
         return Answer(_OPTIMAL, point)
 
     @quietly
-    def _nearer(self, answer: Answer, settings: Settings) -> Answer:
-        """Far along a flat direction, rounding may hide the objective, or rows in conflict."""
-        stack, form, objective = self.stack, self.form, self.form.point[OBJECTIVE]
-        sizes, slopes = abs(form.x), form.by_variable[CURVATURE_TERMS] + abs(stack.q)
+    def _second_look(self, settings: Settings) -> Answer | None:
+        """A truer answer, if rounding along a flat direction has let a poor one pass."""
+        stack, form = self.stack, self.form
+        table, objective, sizes = form.by_variable, form.point[OBJECTIVE], abs(form.x)
+        slopes = table[CURVATURE_TERMS] + abs(stack.q)
+        # The checker sizes residuals by the largest slope, which in mixed units can hide a ray.
+        residuals = abs(table[CURVATURE] + stack.q + table[REACTION])
+        unexplained = ((residuals > CANCELLATION * REFINED * slopes) & (slopes > 0)).any()
+        if unexplained and (ray := self._hidden_ray(settings)):
+            return ray
         if _admits_origin(stack) and objective > -sizes.max() * slopes.max() / FAR_BOUND:
             origin = certify(stack, np.zeros(len(sizes)), form.multipliers, settings)
             if origin[EXCESS] <= HEADROOM and origin[RELATIVE_ERROR] <= REFINED:
                 return Answer(_OPTIMAL, origin)
         terms = sizes @ slopes
-        swamped = terms > FAR_BOUND * abs(objective) and (
-            terms * equilibrate(stack, quantile=0.0).objective > FAR_BOUND
+        swamps_objective = terms > FAR_BOUND * abs(objective) and (
+            terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
         )
-        remote = _dwarfs_a_row(form.x, stack.rhs, stack.norms) and (
+        swamps_rows = _dwarfs_a_row(form.x, stack.rhs, stack.norms) and (
             (sizes / equilibrate(stack).units).max() > FAR_BOUND
         )
-        return self._from_zero(answer, settings) if swamped or remote else answer
+        return self._from_zero(settings) if swamps_objective or swamps_rows else None
 
-    def _from_zero(self, answer: Answer, settings: Settings) -> Answer:
-        """Look again in short steps from 0, and keep `answer` only if that decides nothing."""
+    def _hidden_ray(self, settings: Settings) -> Answer | None:
+        with suppress(OutOfTime):
+            if ray := _Search(self, settings).ray():
+                self.reset(self.form.whitener)
+                return ray
+        return None
+
+    def _from_zero(self, settings: Settings) -> Answer | None:
+        """Look for a conflict near 0, and then for the optimum in short steps from there."""
         stack, form = self.stack, self.form
         shortest = equilibrate(stack, quantile=0.0)
         nearest = solve_once(feasibility(stack, shortest), Settings(deadline=settings.deadline))
@@ -136,7 +152,7 @@ class Solver(Runner):
             if again.status is _OPTIMAL:
                 return again
         self.form, self.is_cold = form, False
-        return answer
+        return None
 
 
 class _Search:
@@ -158,10 +174,10 @@ class _Search:
 
     def _try_every_metric(self, outcome: int) -> Answer:
         solver, first = self.solver, self.solver.form.whitener
-        answer = self._descend(outcome) or self._ray()
-        if answer and answer.status is _OPTIMAL and self.doubt is not None and self._is_inflated():
-            again = self._descend_with(PROXIMAL_WEIGHTS[0])
-            return again if again and again.status is _OPTIMAL else answer
+        answer = self._descend(outcome) or self.ray()
+        blurred = answer is None or (answer.status is _OPTIMAL and self.doubt is not None)
+        if blurred and self._is_inflated():
+            answer = self._restart(first) or answer
         # The second pass is for when a warm start or an earlier metric has led it astray.
         for weights, excess in ((PROXIMAL_WEIGHTS, HEADROOM), (COLD_PROXIMAL_WEIGHTS, 1.0)):
             for weight in weights:
@@ -177,16 +193,20 @@ class _Search:
 
     def _is_inflated(self) -> bool:
         """Whether opposed rows carry huge multipliers, whose rounding no round can remove."""
-        table = self.solver.form.by_variable
-        gradient = table[CURVATURE_TERMS] + abs(self.stack.q)
-        return bool(table[REACTION_TERMS].max() > CANCELLATION * gradient.max())
+        table, units = self.solver.form.by_variable, equilibrate(self.stack).units
+        gradient = units * (table[CURVATURE_TERMS] + abs(self.stack.q))
+        return bool((units * table[REACTION_TERMS]).max() > CANCELLATION * gradient.max())
 
     def _descend_with(self, weight: float) -> Answer | None:
+        scaling = equilibrate(self.stack, self.solver.current().x)
+        return self._restart(
+            proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
+        )
+
+    def _restart(self, whitener: Floats) -> Answer | None:
         start = self.solver.current()
         if self._is_inflated():
             start = Start(start.x, 0 * start.multipliers, np.zeros_like(start.binding))
-        scaling = equilibrate(self.stack, start.x)
-        whitener = proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
         self.solver.start_at(start, whitener)
         return self._descend(self.solver.round(self.settings, 0.0))
 
@@ -220,7 +240,7 @@ class _Search:
         refined = self.best is not None and self.best[RELATIVE_ERROR] <= REFINED
         return self._settle() if refined else None
 
-    def _ray(self) -> Answer | None:
+    def ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
         if self.solver.metric.exact:
             return None
