@@ -18,10 +18,13 @@ _MOST_TIGHTENED = 1 << 18
 
 
 class HardMargin:
-    """Works on the support and the rows nearest the street. Holds nothing of length n."""
+    """Works on the support and the rows nearest the street. Holds nothing of length n.
 
-    def __init__(self, source: Source, intercept: bool, accuracy: float) -> None:
-        self.source, self.intercept, self.accuracy = source, intercept, accuracy
+    Extended precision proves more only of `exact` rows. Computed ones are already rounded.
+    """
+
+    def __init__(self, source: Source, intercept: bool, accuracy: float, exact: bool) -> None:
+        self.source, self.intercept, self.accuracy, self.exact = source, intercept, accuracy, exact
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -55,7 +58,7 @@ class HardMargin:
         norm = guess.separator.norm
         certificate = hard_certificate(float(found.scores.min()), norm, evidence)
         hidden = MAX_CERTIFICATE_ROUNDING < certificate.rounding >= certificate.gap / 2
-        if hidden and isinstance(guess.separator, Hyperplane):
+        if hidden and self.exact and isinstance(guess.separator, Hyperplane):
             others = (
                 min(found.scores.max() - evidence.score_noise, 1.0)
                 if len(found.rows) >= wanted

@@ -18,7 +18,7 @@ from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
 
 
 class Problem(NamedTuple):
-    """`C` and `costs` are None for the hard margin."""
+    """`C` and `costs` are None for the hard margin. `exact` rows are the caller's own numbers."""
 
     source: Source
     intercept: bool
@@ -27,10 +27,11 @@ class Problem(NamedTuple):
     kernel: Kernel | None = None
     C: float | None = None
     costs: Floats | None = None
+    exact: bool = True
 
     def on(self, features: ArraySource) -> "Problem":
         """The linear problem on features that stand in for the kernel."""
-        return self._replace(source=features, is_sparse=False, kernel=None)
+        return self._replace(source=features, is_sparse=False, kernel=None, exact=False)
 
     def loop(self, solver: Solver, settings: Settings, report: Report) -> WorkingSetLoop:
         """A fresh working-set loop."""
@@ -48,7 +49,7 @@ class Problem(NamedTuple):
 
     def _margin(self, accuracy: float) -> Margin:
         if self.costs is None:
-            return HardMargin(self.source, self.intercept, accuracy)
+            return HardMargin(self.source, self.intercept, accuracy, self.exact)
         assert isinstance(self.source, ArraySource)
         unpooled = 0 if self.kernel is None else UNPOOLED
         return SoftMargin(self.source, self.intercept, accuracy, self.costs, unpooled)

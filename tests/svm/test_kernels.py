@@ -259,3 +259,15 @@ def test_many_polynomial_features_far_out_are_undecided_unless_tol_admits_the_ro
     model = qpsvm.solve(X + 100, y, tol=1e-2, **options)
     assert 1e-5 < model.certificate.rounding <= 1e-2
     assert (model.predict(X + 100) == y).mean() > 0.85
+
+
+def test_features_that_are_already_rounded_prove_no_more_than_float64_does():
+    rows = 218890.3056360082, 218891.71213901803, 218888.92678280777, 218890.1781819712
+    X, y = np.array([*rows, 218891.03791772752])[:, None], [1, -1, 1, -1, -1]
+    with pytest.raises(qpsvm.ConvergenceError) as caught:
+        qpsvm.solve(X, y, kernel=qpsvm.Polynomial(4, 2.087090895119819e-11, 1.0))
+    certificate, scores = (
+        caught.value.partial.certificate,
+        caught.value.partial.decision_function(X),
+    )
+    assert (scores * y).min() >= 1 - certificate.violation - certificate.rounding
