@@ -197,6 +197,7 @@ def test_solutions_pickle(backend):
         pytest.param(664, 900, id="huge multipliers beside a weak pivot"),
         pytest.param(98, 70, id="a far start in mixed units"),
         pytest.param(197, 739, id="a Farkas vector that is mostly a null sum"),
+        pytest.param(2116, 100, id="a guess far out on an endless optimal face"),
     ],
 )
 def test_cases_that_stress_found(backend, seed, index):

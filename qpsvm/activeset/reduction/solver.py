@@ -148,6 +148,7 @@ class Solver(Runner):
             return nearest
         with suppress(OutOfTime):
             self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
+            self.is_cold = False  # A guess would head for the middle of the optimal face again.
             again = _Search(self, settings).finish(self.round(settings, 0.0))
             if again.status is _OPTIMAL:
                 return again
