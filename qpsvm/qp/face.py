@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.blocked.lu import lu_solver
 from qpsvm.memory import require_memory
 from qpsvm.qp.scaling import equilibrate, scaled
 from qpsvm.qp.stack import Stack
@@ -15,10 +15,12 @@ from qpsvm.tolerances import NULL_VALUE, REFINED
 _MAX_REFINEMENTS = 8
 
 
-def solve_face(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Floats]:
+def solve_face(
+    stack: Stack, binding: Array, force: Floats, deadline: float = np.inf
+) -> tuple[Floats, Floats]:
     """Solve Pu + Cᵀw = force and Cu = 0 by least squares, where C is the rows in the mask.
 
-    Returns u, and w with a zero for every other row.
+    Returns u, and w with a zero for every other row. May raise OutOfTime.
     """
     kept = binding | (np.arange(len(binding)) < stack.layout.G)
     units, rows, _ = equilibrate(stack.select(kept))
@@ -26,7 +28,7 @@ def solve_face(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Flo
     P, C = scaled(stack.P, units, units), scaled(stack.matrix[binding], rows, units)
     stiffness = P.diagonal().max() or 1.0
     ridge = np.repeat([NULL_VALUE, -NULL_VALUE], [n, len(rows)])
-    kkt, solve = _factored(P / stiffness, C, ridge)
+    kkt, solve = _factored(P / stiffness, C, ridge, deadline)
     target = np.concatenate([units * force, np.zeros(len(rows))])
     found, unmet = _refined(kkt, solve, target)
     if unmet.any():  # What is left of the target can be met.
@@ -36,7 +38,9 @@ def solve_face(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Flo
     return units * found[:n] / stiffness, w
 
 
-def _factored(P: Matrix, C: Matrix, ridge: Floats) -> tuple[Matrix, Callable[[Floats], Floats]]:
+def _factored(
+    P: Matrix, C: Matrix, ridge: Floats, deadline: float
+) -> tuple[Matrix, Callable[[Floats], Floats]]:
     """The KKT matrix, and a solver for it with `ridge` on its diagonal."""
     if sparse.issparse(P):
         from scipy.sparse.linalg import splu
@@ -47,8 +51,7 @@ def _factored(P: Matrix, C: Matrix, ridge: Floats) -> tuple[Matrix, Callable[[Fl
     require_memory(24 * size**2, f"a dense KKT system of {size:,} rows", "pass sparse matrices")
     kkt = np.zeros((size, size))
     kkt[:n, :n], kkt[n:, :n], kkt[:n, n:] = P, C, C.T
-    factor, pivots, _ = lapack.dgetrf((kkt + np.diag(ridge)).T, overwrite_a=True)
-    return kkt, lambda target: lapack.dgetrs(factor, pivots, target)[0]
+    return kkt, lu_solver((kkt + np.diag(ridge)).T, deadline)
 
 
 def _refined(

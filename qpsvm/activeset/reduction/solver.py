@@ -200,9 +200,8 @@ class _Search:
 
     def _descend_with(self, weight: float) -> Answer | None:
         scaling = equilibrate(self.stack, self.solver.current().x)
-        return self._restart(
-            proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
-        )
+        whitener = proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
+        return self._restart(whitener)
 
     def _restart(self, whitener: Floats) -> Answer | None:
         start = self.solver.current()
@@ -262,7 +261,9 @@ class _Search:
         stack = self.stack
         x, multipliers = np.split(self.best[X:], [stack.layout.n])
         residual = stack.P @ x + stack.q + multipliers @ stack.matrix
-        step, change = solve_face(stack, stack.binding(multipliers), -residual)
+        step, change = solve_face(
+            stack, stack.binding(multipliers), -residual, self.settings.deadline
+        )
         self._record(
             certify(stack, x + step, stack.admissible(multipliers + change), self.settings)
         )
