@@ -75,7 +75,7 @@ CANCELLATION = 1e3
 REFINED = 1e-11
 # and until they are this share of a tighter tolerance, so that they pass however they are summed.
 HEADROOM = 0.1
-# A narrow round leaves alone a dual residual that is this small beside its terms.
+# A narrow round leaves alone a residual that is this small beside its terms.
 STATIONARY = 16 * ROUNDING
 # An entry of x that a step cancels down to this share was heading for zero exactly.
 VANISHED = 1e-13

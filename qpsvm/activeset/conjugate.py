@@ -1,14 +1,13 @@
 """Solving on a face when only products with its matrix are at hand."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.ranking import maximised
-from qpsvm.compiled.simd import add, assign, dot
+from qpsvm.compiled.simd import abs_max, add, assign, dot
 from qpsvm.qp.settings import Settings
 
 
@@ -72,9 +71,4 @@ def _advance(
     now = dot(residual, scaled)
     assign(direction, now / size if size else 0.0, direction)
     add(direction, 1.0, scaled)
-    return now, _largest_size(residual), absorbed
-
-
-@maximised
-def _largest_size(value: Any) -> Any:
-    return abs(value)
+    return now, abs_max(residual), absorbed

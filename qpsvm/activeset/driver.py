@@ -66,4 +66,4 @@ def _resume(
     budget: int,
 ) -> int:
     dual = Dual(rows, targets, lower, upper, intercept, slack)
-    return pivot(dual, unpack(floats, integers), budget)
+    return pivot(dual, unpack(floats, integers), budget, True)

@@ -11,6 +11,8 @@ from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
 
 # Two sweeps suffice unless the features' scales differ by many orders of magnitude.
 _MAX_SWEEPS = 4
+# From this many active rows, a sweep costs enough to try to spare one.
+_DEAR_SWEEP = 16
 
 
 @subkernel
@@ -40,6 +42,11 @@ def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
     assign(remainder, 1.0, row)
     fill(coordinates, 0.0)
     squared = dot(row, row)
+    # Rows that are all nearly parallel, like cuts near an optimum, then need only one sweep.
+    shared = dot(row, basis[0]) if size >= _DEAR_SWEEP else 0.0
+    if shared * shared > 0.5 * squared:
+        add(remainder, -shared, basis[0])
+        coordinates[0], squared = shared, dot(remainder, remainder)
     for _ in range(_MAX_SWEEPS):
         times(overlap[:size], basis, remainder)
         add(coordinates, 1.0, overlap)
@@ -82,7 +89,7 @@ def solve_transposed(triangle: Floats, vector: Floats) -> None:
     """Replace `vector` by R⁻ᵀ vector."""
     for i in range(len(vector)):
         if vector[i] != 0:
-            vector[i] /= triangle[i, i]
+            vector[i] *= 1 / triangle[i, i]  # This division need not wait for the last step.
             add(vector[i + 1 :], -vector[i], triangle[i][i + 1 :])
 
 

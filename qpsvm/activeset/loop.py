@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from qpsvm.activeset.factor import add_rows, append, delete, solve_transposed
-from qpsvm.activeset.pricing import price, score_noise, set_range, set_ranges
+from qpsvm.activeset.factor import add_picked_rows, add_rows, append, delete, solve_transposed
+from qpsvm.activeset.pricing import price, score, score_noise, set_range, set_ranges
 from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import subkernel
@@ -21,41 +21,44 @@ _MEASURE_EVERY = 32
 
 
 @subkernel
-def pivot(dual: Dual, state: State, budget: int) -> int:
+def pivot(dual: Dual, state: State, budget: int, refined: bool) -> int:
     """Pivot until OPTIMAL, INFEASIBLE (see `state.ray`), or PAUSED after `budget` pivots.
 
     Between calls the targets may change, rows may be appended and resting rows with a zero
     multiplier may change: the loop resumes from the factor that it has.
+    Unless `refined`, the outcome keeps the rounding that its pivots made.
     """
     counters = state.counters
     stop = counters[PIVOTS] + budget
     refresh_below = math.inf
-    corrections, measured = 0, counters[PIVOTS]
-    _measure_face(dual, state)
+    corrections, measured = _MAX_CORRECTIONS * refined, counters[PIVOTS]
+    off_face = _measure_face(dual, state) != 0
     set_ranges(dual, state)
     while True:
         row = _next_waiting(dual, state)
         if row < 0:
-            if not _step_on_face(dual, state):
+            if off_face and not _step_on_face(dual, state):
                 if counters[PIVOTS] >= stop:
                     return PAUSED
                 continue
             row, refresh_below = price(dual, state, refresh_below)
+        off_face = True
         if row < 0:
-            corrections += 1
-            if corrections <= _MAX_CORRECTIONS and _measure_face(dual, state) > score_noise(state):
+            corrections -= 1
+            if corrections >= 0 and _measure_face(dual, state) > score_noise(state):
                 continue
-            _refine(dual, state, state.multipliers, 1.0)
-            return OPTIMAL
+            break
         if counters[PIVOTS] >= stop:
             return PAUSED
         if counters[PIVOTS] >= measured + _MEASURE_EVERY:
             measured = counters[PIVOTS]
             _measure_face(dual, state)
         if not _admit(dual, state, row):
-            _refine(dual, state, state.ray, 0.0)
-            return INFEASIBLE
+            break
         set_range(dual, state, row)
+    if refined:
+        _refine(dual, state, state.multipliers if row < 0 else state.ray, 1.0 * (row < 0))
+    return OPTIMAL if row < 0 else INFEASIBLE
 
 
 @subkernel
@@ -72,12 +75,11 @@ def _next_waiting(dual: Dual, state: State) -> int:
 @subkernel
 def _measure_face(dual: Dual, state: State) -> float:
     """Put the active rows' shortfalls in `state.shortfalls`, and return the largest."""
-    largest = 0.0
-    for i in range(state.counters[SIZE]):
-        row = state.active[i]
-        shortfall = dual.targets[row] - dot(dual.rows[row], state.point)
-        state.shortfalls[i] = shortfall
-        largest = max(largest, abs(shortfall))
+    largest, shortfalls = 0.0, state.shortfalls[: state.counters[SIZE]]
+    score(shortfalls, dual.rows, state.point, state.active)
+    for i in range(len(shortfalls)):
+        shortfalls[i] = dual.targets[state.active[i]] - shortfalls[i]
+        largest = max(largest, abs(shortfalls[i]))
     return largest
 
 
@@ -219,9 +221,12 @@ def _refine(dual: Dual, state: State, weights: Floats, share: float) -> None:
     if dual.intercept:
         error[-1] = 0.0
     for row in range(len(dual.rows)):
-        if weights[row] != 0:
+        if weights[row] * (state.places[row] != ACTIVE) != 0:  # Two tests would be mispredicted.
             add(error, -weights[row], dual.rows[row])
     correction = state.direction[:size]
+    for i in range(size):
+        correction[i] = -weights[state.active[i]]
+    add_picked_rows(error, correction, dual.rows, state.active)
     times(correction, state.factor.basis, error)
     solve_triangle(state.factor.triangle, correction)
     for i in range(size):

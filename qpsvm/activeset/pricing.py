@@ -5,17 +5,26 @@ import math
 import numpy as np
 
 from qpsvm.activeset.state import ACTIVE, LISTED, Dual, Prices, State, padded
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.products import times
 from qpsvm.compiled.ranking import tag_excess, untag
-from qpsvm.compiled.simd import abs_dot, keep_larger
+from qpsvm.compiled.simd import abs_dot, abs_sum, fill, keep_larger
 from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
 # A shortlist has a few rows, and more for each column, up to a limit. It pays among twice as many.
 _SHORTLIST, _PER_COLUMN, _LONGEST = 16, 2, 512
+
+
+@subkernel
+def score(out: Floats, rows: Floats, point: Floats, picks: Indices | None) -> None:
+    """`times`, which need not read the rows at the origin, where many solves begin."""
+    if abs_sum(point) == 0:
+        fill(out, 0.0)
+    else:
+        times(out, rows, point, picks)
 
 
 @subkernel
@@ -57,7 +66,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
         if worst > max(refresh_below, _threshold(dual, state, row, noise)):
             return row, refresh_below
     violations = prices.violations[: padded(count)]
-    times(violations[:count], dual.rows, state.point)
+    score(violations[:count], dual.rows, state.point, None)
     worst, row = untag(tag_excess(violations, prices.floors, prices.ceilings))
     if not worst > _threshold(dual, state, row, noise):
         return _worst_eligible(dual, state, noise) if worst > dual.slack else -1, math.inf

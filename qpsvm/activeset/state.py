@@ -8,6 +8,7 @@ from numba.extending import register_jitable
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.simd import fill
+from qpsvm.qp.storage import zero_rows
 
 
 class Dual(NamedTuple):
@@ -91,7 +92,7 @@ def padded(count: int) -> int:
 def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
     """How many floats and integers a state for up to `capacity` rows takes."""
     rank = min(capacity, width)
-    floats = 6 * padded(capacity) + 3 * width + rank * (width + rank + 3)
+    floats = 6 * padded(capacity) + 3 * padded(width) + rank * (width + rank + 3)
     return floats, _COUNTERS + rank + 3 * capacity
 
 
@@ -101,7 +102,7 @@ def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:
     integers = np.zeros(n_integers, np.int64)
     integers[CAPACITY] = capacity
     integers[WIDTH] = width
-    return np.zeros(n_floats), integers
+    return zero_rows(1, n_floats)[0], integers
 
 
 def view_state(floats: Floats, integers: Indices) -> State:
@@ -109,15 +110,14 @@ def view_state(floats: Floats, integers: Indices) -> State:
     capacity, width = integers[CAPACITY], integers[WIDTH]
     rank = min(capacity, width)
     per_row = integers[_COUNTERS + rank :]
-    line = padded(capacity)
-    per_column = floats[6 * line :]
-    per_rank = per_column[3 * width :]
-    matrices = per_rank[3 * rank :]
+    line, stride = padded(capacity), padded(width)
+    matrices = floats[6 * line + 3 * stride :]
+    per_column, per_rank = floats[6 * line :], matrices[rank * (width + rank) :]
     factor = Factor(
         matrices[: rank * width].reshape((rank, width)),
         matrices[rank * width : rank * (width + rank)].reshape((rank, rank)),
         per_column[:width],
-        per_column[width : 2 * width],
+        per_column[stride : stride + width],
         per_rank[:rank],
     )
     prices = Prices(
@@ -133,7 +133,7 @@ def view_state(floats: Floats, integers: Indices) -> State:
         per_row[:capacity],
         per_row[capacity : 2 * capacity],
         floats[:capacity],
-        per_column[2 * width : 3 * width],
+        per_column[2 * stride : 2 * stride + width],
         floats[line : line + capacity],
         per_rank[rank : 2 * rank],
         per_rank[2 * rank : 3 * rank],

@@ -19,8 +19,6 @@ Result = TypeVar("Result")
 # Kernels allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
 # atomic operation for every slice.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-# Binding costs about as much as it saves in some hundreds of calls.
-_CALLS_BEFORE_BINDING = 100
 
 
 def kernel(function: Function, fused: bool = False) -> Function:
@@ -47,20 +45,19 @@ class Bound(Generic[Result]):
     """A kernel with its leading arguments fixed. The rest must be numbers that keep their types.
 
     Matching many arguments to their compiled types can take as long as a short kernel runs, so
-    after some calls `call` goes straight to the machine code.
+    from its second use `call` goes straight to the machine code.
     """
 
     def __init__(self, compiled: Callable[..., Result], *leading: Any) -> None:
-        self._compiled, self._leading, self._calls = compiled, leading, 0
+        self._compiled, self._leading = compiled, leading
 
     def call(self, *numbers: float) -> Result:
         """The kernel's result."""
-        arguments = *self._leading, *numbers
-        self._calls += 1
-        if self._calls == _CALLS_BEFORE_BINDING:
-            code = cast(Any, self._compiled).compile(tuple(map(numba.typeof, arguments)))
-            vars(self)["call"] = partial(code, *self._leading)
-        return self._compiled(*arguments)
+        result = self._compiled(*self._leading, *numbers)
+        version, *others = cast(Any, self._compiled).overloads.values()
+        if not others:
+            vars(self)["call"] = partial(version.entry_point, *self._leading)
+        return result
 
 
 class _IROnly(compiler.Compiler):  # type: ignore[misc]

@@ -19,7 +19,7 @@ from qpsvm.compiled.lanes import INDEX, STRIDE, Lanes, Span, Sum, loop, primitiv
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
+def _sweep(formula: Any, combine: Any, builder: Any, native: int, *operands: Any) -> Any:
     """Emit a loop that applies `formula` to whole vectors, and then code for what is left."""
     total, length = Sum(builder, STRIDE), operands[0].nitems
 
@@ -27,7 +27,8 @@ def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
         result = formula(*map(span.read, operands))
         if isinstance(result, Lanes):
             zeros = Lanes(builder, result.value.type(None))
-            total.add(result.pick([min(k, result.count) for k in range(STRIDE)], zeros))
+            whole = result.pick([min(k, result.count) for k in range(STRIDE)], zeros)
+            builder.store(combine(whole, total.lanes).value, total.slot)
         else:
             for array, lanes in zip(operands, result, strict=False):
                 span.store(array.data, lanes)
@@ -38,7 +39,7 @@ def _sweep(formula: Any, builder: Any, native: int, *operands: Any) -> Any:
     for count in (4, 2, 1):
         with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(length, INDEX(count)))):
             step(Span(builder, builder.and_(length, INDEX(-2 * count)), count))
-    return total.lanes.folded(Lanes.__add__)
+    return total.lanes.folded(combine)
 
 
 def vectorised(formula: Function) -> Function:
@@ -47,7 +48,18 @@ def vectorised(formula: Function) -> Function:
     A formula that returns one value is summed. One that returns a tuple overwrites its leading
     arrays, which must be float64.
     """
-    return cast(Function, primitive(formula.__name__, partial(_sweep, formula)))
+    return cast(Function, primitive(formula.__name__, partial(_sweep, formula, Lanes.__add__)))
+
+
+def greatest(formula: Function) -> Function:
+    """Like `vectorised`, but for the largest of 0 and the formula's values. NaN is passed over."""
+    return cast(Function, primitive(formula.__name__, partial(_sweep, formula, Lanes.maximum)))
+
+
+@greatest
+def abs_max(a: Any) -> Any:
+    """max |aᵢ|."""
+    return abs(a)
 
 
 @vectorised
@@ -111,9 +123,9 @@ def add_four(out: Any, p: Any, a: Any, q: Any, b: Any, r: Any, c: Any, s: Any, d
 
 
 @vectorised
-def add_abs(out: Any, factor: Any, x: Any) -> Any:
-    """out += |factor · x|, the scale of the rounding in `add`."""
-    return (out + abs(factor * x),)
+def add_with_terms(out: Any, terms: Any, factor: Any, x: Any) -> Any:
+    """`add`, and terms += |factor · x|, the scale of its rounding."""
+    return out + factor * x, terms + abs(factor * x)
 
 
 @vectorised
@@ -146,3 +158,12 @@ def keep_larger(out: Any, x: Any) -> Any:
 def rotate(a: Any, b: Any, cosine: Any, sine: Any) -> Any:
     """Apply a Givens rotation to the pair of rows (a, b)."""
     return cosine * a + sine * b, cosine * b - sine * a
+
+
+def _emit_prefetch(builder: Any, native: int, array: Any) -> None:
+    with loop(builder, INDEX(0), array.nitems, STRIDE) as start:
+        Span(builder, start, STRIDE).prefetch(array.data)
+
+
+prefetch = primitive("prefetch", _emit_prefetch)
+"""prefetch(array) starts bringing a float64 array of any shape into the cache."""

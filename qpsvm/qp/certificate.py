@@ -1,12 +1,13 @@
 """The one checker of optimality. It judges every backend's answer on the caller's data."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.simd import abs_dot, abs_max, dot, greatest, vectorised
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import CANCELLATION, MIXED_UNITS, SIZE_FLOOR
@@ -114,25 +115,25 @@ def judge(case: Evidence) -> None:
 @subkernel
 def _scales(case: Evidence) -> tuple[float, float, float]:
     """The sizes of x and of the gradient, and the data's shortest length, which floors both."""
-    extent = gradient = slope = 0.0
+    extent, slope = abs_max(case.point[X : X + len(case.q)]), abs_max(case.q)
+    gradient = 0.0
     for j in range(len(case.q)):
-        extent = max(extent, abs(case.point[X + j]))
-        slope = max(slope, abs(case.q[j]))
         gradient = max(gradient, abs(case.q[j]) + case.by_variable[CURVATURE_TERMS, j])
     reach = slope / case.stiffness if slope > 0 else math.inf
-    for i in range(len(case.rhs)):
-        if 0 < abs(case.rhs[i]) < reach * case.norms[i]:
-            reach = abs(case.rhs[i]) / case.norms[i]
+    reach = min(reach, 1 / _nearness(case.rhs, case.norms))
     least = min(reach, 1.0) if reach < math.inf else 0.0  # Without one, x = 0 is optimal exactly.
     return max(extent, least), max(gradient, case.stiffness * least), reach
 
 
+@greatest
+def _nearness(rhs: Any, norm: Any) -> Any:
+    return (norm / abs(rhs)).where_positive(abs(rhs))
+
+
 @subkernel
 def _primal_residual(case: Evidence, extent: float) -> float:
-    largest, blank, usual = 0.0, blank_row_size(case.rhs), 0.0
-    for i in range(len(case.rhs)):
-        value = abs(case.by_row[VALUES, i])
-        usual = value if value > usual else usual
+    largest, blank = 0.0, blank_row_size(case.rhs)
+    usual = abs_max(case.by_row[VALUES][: len(case.rhs)])
     for i in range(len(case.rhs)):
         violation = case.by_row[VALUES, i] - case.rhs[i]
         if violation > 0 or i < case.n_equalities:
@@ -169,24 +170,33 @@ def _dual_residual(case: Evidence, gradient: float) -> float:
 
 @subkernel
 def _gap(case: Evidence, floor: float) -> float:
-    n = len(case.q)
-    quadratic = quadratic_terms = linear = linear_terms = bound = bound_terms = 0.0
-    for j in range(n):
-        x = case.point[X + j]
-        quadratic += x * case.by_variable[CURVATURE, j]
-        quadratic_terms += abs(x) * case.by_variable[CURVATURE_TERMS, j]
-        linear += x * case.q[j]
-        linear_terms += abs(x * case.q[j])
-    for i in range(len(case.rhs)):
-        multiplier = case.point[X + n + i]
-        if multiplier != 0:
-            admissible = multiplier > 0 or i < case.n_equalities
-            bound += multiplier * case.rhs[i] if admissible else math.inf
-            bound_terms += abs(multiplier * case.rhs[i])
+    x, multipliers = case.point[X : X + len(case.q)], case.point[X + len(case.q) :][: len(case.rhs)]
+    quadratic = dot(x, case.by_variable[CURVATURE])
+    quadratic_terms = abs_dot(x, case.by_variable[CURVATURE_TERMS])
+    linear, linear_terms = dot(x, case.q), abs_dot(x, case.q)
+    bound, bound_terms = _bound(multipliers, case.rhs), _bound_terms(multipliers, case.rhs)
+    if _deficit(multipliers[case.n_equalities :]) > 0:
+        bound = math.inf
     case.point[OBJECTIVE] = quadratic / 2 + linear
     terms = quadratic_terms + linear_terms + bound_terms
     size = min(terms, CANCELLATION * (abs(quadratic) + linear_terms)) + floor
     return _weigh(case, quadratic + linear + bound, size)
+
+
+@vectorised
+def _bound(multiplier: Any, rhs: Any) -> Any:
+    """A row without a multiplier adds nothing, even if its bound is infinite."""
+    return multiplier * rhs.where_positive(abs(multiplier))
+
+
+@vectorised
+def _bound_terms(multiplier: Any, rhs: Any) -> Any:
+    return abs(multiplier * rhs.where_positive(abs(multiplier)))
+
+
+@greatest
+def _deficit(multiplier: Any) -> Any:
+    return abs(multiplier) - multiplier
 
 
 @subkernel

@@ -4,13 +4,13 @@ It sees the caller's data, a separator and multipliers, and nothing of how they 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_dot, abs_sum, dot
+from qpsvm.compiled.simd import abs_dot, abs_sum, dot, vectorised
 from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
 from qpsvm.svm.kernels import Expansion
 from qpsvm.tolerances import COINCIDENT, EPS, MAX_CERTIFICATE_ROUNDING, ROUNDING, VANISHING_SUM
@@ -126,17 +126,25 @@ def proves(gap: float, violation: float, rounding: float, tol: float) -> bool:
 @kernel
 def balance_classes(alpha: Floats, signs: Signs, intercept: bool, coefficients: Floats) -> float:
     """Write αy, with the heavier class scaled down to match if there is an intercept; sum α."""
-    positive = negative = 0.0
     for i in range(len(alpha)):
         coefficients[i] = max(alpha[i], 0.0) * signs[i]
-        positive += max(coefficients[i], 0.0)
-        negative += max(-coefficients[i], 0.0)
     if intercept:
-        heavier = 1 if positive > negative else -1 if negative > positive else 0
-        factor = min(positive, negative) / max(positive, negative) if heavier else 1.0
-        for i in range(len(alpha)):
-            coefficients[i] *= factor if signs[i] == heavier else 1.0
+        positive, negative = _class_total(coefficients, 1.0), _class_total(coefficients, -1.0)
+        factor = min(positive, negative) / max(positive, negative) if positive != negative else 1.0
+        heavier = math.copysign(1.0, positive - negative)
+        _scale_class(coefficients, heavier, factor)
     return float(abs_sum(coefficients))
+
+
+@vectorised
+def _class_total(coefficient: Any, sign: Any) -> Any:
+    return abs(coefficient).where_positive(sign * coefficient)
+
+
+@vectorised
+def _scale_class(coefficient: Any, sign: Any, factor: Any) -> Any:
+    chosen = coefficient.where_positive(sign * coefficient)
+    return (coefficient - chosen + factor * chosen,)
 
 
 @kernel

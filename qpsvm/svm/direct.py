@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.activeset.descent import descent_guess, descent_pays
+from qpsvm.activeset.factor import add_picked_rows
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
 from qpsvm.activeset.state import (
     CAPACITY,
@@ -18,6 +19,7 @@ from qpsvm.activeset.state import (
     WAITING,
     WIDTH,
     Dual,
+    State,
     buffer_sizes,
     clear,
     unpack,
@@ -209,11 +211,8 @@ def solve_small(
     state = unpack(scratch.state, integers)
     dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
     budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * count * (cost < math.inf)
-    for row in range(len(start)):
-        if start[row] > 0:
-            state.multipliers[row], state.places[row] = start[row], WAITING
-            add(state.point, start[row], rows[row])
-    outcome = pivot(dual, state, budget)
+    _start_at(start, rows, state, lists, alpha)
+    outcome = pivot(dual, state, budget, True)
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])
     total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)
@@ -237,6 +236,17 @@ def solve_small(
         doubt = dense_doubt(X, by_row[_SCORES], centre, w, offset, doubt)
     evidence = total, length, shortest, longest, max(noise, doubt)
     return OPTIMAL, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
+
+
+@subkernel
+def _start_at(start: Floats, rows: Floats, state: State, picks: Indices, weights: Floats) -> None:
+    """`state.start_from`, without branches. The last two arrays are scratch."""
+    size = np.uint64(0)
+    for i in range(len(start)):
+        state.multipliers[i], state.places[i] = start[i], WAITING * (start[i] > 0)
+        picks[size], weights[size] = i, start[i]
+        size += np.uint64(start[i] > 0)
+    add_picked_rows(state.point, weights[:size], rows, picks)
 
 
 @subkernel
@@ -269,7 +279,7 @@ def _prepare(
     fill(centre, 0.0)
     if intercept:
         # A few rows place the centre well enough, and measuring from one keeps constants exact.
-        step = 1 + len(X) // 16
+        step = 1 + len(X) // 8
         for i in range(0, len(X), step):
             add_centred(centre, 1.0 / (1 + (len(X) - 1) // step), X[i], X[0])
         add(centre, 1.0, X[0])

@@ -57,10 +57,24 @@ def largest_sum(a, b):
     return untag(summed(a, b))
 
 
+@kernel
+def largest_size(values):
+    return simd.abs_max(values)
+
+
 def fenced(values):
     """A copy between NaNs, which spoil a stray read and reveal a stray write."""
     memory = np.pad(values, 8, constant_values=np.nan)
     return memory[8:-8], memory
+
+
+def test_the_greatest_is_exact_wherever_it_lies():
+    assert largest_size(np.zeros(0)) == 0
+    for length in LENGTHS:
+        for position in range(length):
+            values = np.linspace(-1, 1, length)
+            values[position - 1], values[position] = np.nan, -np.pi
+            assert largest_size(np.pad(values, 8, constant_values=9)[8:-8]) == np.pi
 
 
 def test_sweeps_touch_only_their_entries():

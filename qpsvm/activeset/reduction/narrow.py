@@ -4,20 +4,20 @@ It gets copies of them, which stay in cache, and most of which serve the next st
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpsvm.activeset.state import ACTIVE, RESTING, SIZE, WAITING, State
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.simd import assign
+from qpsvm.compiled.simd import assign, greatest
 from qpsvm.qp.certificate import VALUES, Evidence, X
 
 # Narrow rounds pay from this many rows.
 _MANY_ROWS = 96
 # Few rows move towards their bounds by more than this share of the worst violation.
-_STEP_SHARE = 0.7
+_STEP_SHARE = 0.85
 
 
 class Nearby(NamedTuple):
@@ -55,10 +55,7 @@ def measure_gaps(gaps: Floats, case: Evidence, scales: Floats, drift: float, sta
     The step is judged from the worst violation, and the `drift` that the dual residual asks for.
     """
     values, multipliers, rhs = case.by_row[VALUES], case.point[X + len(case.q) :], case.rhs
-    worst, count = 0.0, 0
-    for i in range(len(rhs)):
-        violation = scales[i] * (values[i] - rhs[i])
-        worst = violation if violation > worst else worst
+    worst, count = _worst_violation(rhs, values, scales), 0
     for i in range(len(rhs)):
         used = (i <= case.n_equalities) | (state.places[i] != RESTING) | (multipliers[i] != 0)
         gap = scales[i] * (rhs[i] - values[i]) - (_STEP_SHARE * worst + drift)
@@ -66,6 +63,11 @@ def measure_gaps(gaps: Floats, case: Evidence, scales: Floats, drift: float, sta
         count += used | (gap < 0)
         count += len(rhs) * (state.places[i] == WAITING)  # Only a full round seats those.
     return count
+
+
+@greatest
+def _worst_violation(rhs: Any, value: Any, scale: Any) -> Any:
+    return scale * (value - rhs)
 
 
 @subkernel

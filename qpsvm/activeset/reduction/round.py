@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
+from qpsvm.activeset.pricing import score
 from qpsvm.activeset.reduction.narrow import Nearby, gather, measure_gaps, renumber, view_nearby
 from qpsvm.activeset.state import ACTIVE, LISTED, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.products import times
-from qpsvm.compiled.simd import abs_dot, abs_sum, add, add_abs, assign, dot, fill
+from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, add, add_with_terms, assign, dot, fill
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
@@ -48,7 +49,7 @@ BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
 # the step was so long that its multipliers may be a Farkas vector.
 CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
 # Where few rows will enter, a shortlist of one row in this many has nearly all of them.
-SHORTLISTED = 6
+SHORTLISTED = 9
 
 
 class _Round(NamedTuple):
@@ -144,7 +145,7 @@ def _pivot_and_move(
     if listed:
         renumber(state, nearby.slots)
         state.counters[LISTED] = listed // SHORTLISTED if listed >= SHORTLISTED**2 else 0
-    outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
+    outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget, not listed)
     state.counters[LISTED] = 0
     if listed:
         renumber(state, nearby.origins)
@@ -187,18 +188,19 @@ def _square_times(out: Floats, matrix: Floats, vector: Floats, diagonal: bool) -
 def _aim(this: _Round, rows: Floats, chosen: Indices, state: State) -> None:
     """Set the dual up for a step from the current iterate."""
     case, table, blank = this.case, this.case.by_row, blank_row_size(this.case.rhs)
-    if abs_sum(case.by_variable[OFFSET]) == 0:
-        fill(table[TARGETS][: len(rows)], 0.0)
-    else:
-        times(table[TARGETS][: len(rows)], rows, case.by_variable[OFFSET])
+    narrow = len(chosen) > 0
+    rounding = STATIONARY if narrow else ROUNDING
+    score(table[TARGETS][: len(rows)], rows, case.by_variable[OFFSET], None)
     for k in range(len(rows)):
-        i = chosen[k] if len(chosen) else k
+        i = chosen[k] if narrow else k
         scale, equality = table[SCALE, i], i < case.n_equalities
         violation = table[VALUES, i] - case.rhs[i]
         terms = table[VALUE_TERMS, i] if case.norms[i] > 0 else blank
-        table[NOISE, i] = noise = ROUNDING * (abs(case.rhs[i]) + terms)
+        table[NOISE, i] = noise = rounding * (abs(case.rhs[i]) + terms)
         if abs(violation) < noise and not equality and state.places[i] == RESTING:
             violation = -noise if this.multipliers[i] == 0 else 0.0  # Rounding must not pivot.
+        elif abs(violation) < noise and narrow and state.places[i] == ACTIVE:
+            violation = 0.0
         table[TARGETS, k] = scale * violation - table[TARGETS, k]
         table[LOWER, k] = -math.inf if equality else -this.multipliers[i] / scale
         table[UPPER, k] = math.inf
@@ -294,19 +296,19 @@ def _multiply(this: _Round) -> None:
     values, terms = case.by_row[VALUES][: len(this.matrix)], case.by_row[VALUE_TERMS]
     _square_times(table[CURVATURE], this.P, x, this.diagonal)
     times(values, this.matrix, x)
-    extent = 0.0
+    extent = abs_max(x)
     for j in range(len(x)):
         size = abs(table[CURVATURE, j]) if this.diagonal else abs_dot(x, this.P[j])
-        table[CURVATURE_TERMS, j], extent = size, max(extent, abs(x[j]))
+        table[CURVATURE_TERMS, j] = size
     fill(table[REACTION], 0.0)
     fill(table[REACTION_TERMS], 0.0)
+    assign(terms[: len(values)], extent, case.norms)
     for i in range(len(values)):
-        terms[i] = case.norms[i] * extent
-        if i < case.n_equalities or case.rhs[i] - values[i] <= REFINED * terms[i]:
-            terms[i] = abs_dot(x, this.matrix[i])
-        if this.multipliers[i] != 0:
-            add(table[REACTION], this.multipliers[i], this.matrix[i])
-            add_abs(table[REACTION_TERMS], this.multipliers[i], this.matrix[i])
+        multiplier, row = this.multipliers[i], this.matrix[i]
+        tight = case.rhs[i] - values[i] <= REFINED * terms[i]
+        if tight | (multiplier != 0) | (i < case.n_equalities):
+            terms[i] = abs_dot(x, row)
+            add_with_terms(table[REACTION], table[REACTION_TERMS], multiplier, row)
 
 
 @subkernel
