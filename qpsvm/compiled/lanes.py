@@ -28,7 +28,7 @@ def native_lanes(context: Any) -> int:
 
 
 class Lanes:
-    """Some float64 values. Arithmetic on them emits instructions."""
+    """Some floating-point values. Arithmetic on them emits instructions."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value, self.count = builder, value, value.type.count
@@ -57,7 +57,7 @@ class Lanes:
         return self._mapped("sqrt")
 
     def _mapped(self, function: str) -> "Lanes":
-        name = f"llvm.{function}.v{self.count}f64"
+        name = f"llvm.{function}.v{self.count}{self.value.type.element.intrinsic_name}"
         return Lanes(self.builder, _call(self.builder, name, self.value.type, self.value))
 
     def maximum(self, other: "Lanes") -> "Lanes":

@@ -7,12 +7,14 @@ import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import assign, dot
-from qpsvm.compiled.threads import blocks, map_in_threads
+from qpsvm.compiled.packs import PACK
+from qpsvm.compiled.simd import assign, dot, prefetch
+from qpsvm.compiled.threads import map_in_threads
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
+from qpsvm.svm.batch_starts import Room, guess_pack, guess_pays, room_to_guess, take_guess
 from qpsvm.svm.certificate import bracket, proves
 from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, is_wide, solve_small, workspace
 from qpsvm.svm.hyperplane import dense
@@ -23,7 +25,7 @@ from qpsvm.svm.large import refuse_unloaded
 # The first three are indexed by the verdicts of `solve_small`.
 _STATUSES = [Status.optimal, Status.infeasible, Status.inaccurate, Status.time_limit]
 # Each thread takes about this many multiply-adds at a time: about a millisecond.
-_WORK_PER_BLOCK = 1 << 19
+_WORK_PER_BLOCK = 1 << 20
 _B, _MARGIN, _GAP, _CENTRE_SCORE = range(4)
 
 
@@ -81,15 +83,20 @@ def solve_batch(
     problems, count, width = X.shape
     verdicts = np.full(problems, UNDECIDED)
     planes, numbers = np.full((problems, 2, width), np.nan), np.full((problems, 4), np.nan)
+    guessing = guess_pays(problems, count, width)
 
     def work(block: slice) -> None:
         if settings.seconds_left:
-            outputs = (verdicts[block], planes[block], numbers[block])
-            scratch = workspace(count, width, width)
-            _solve_each(dense(X[block]), signs[block], intercept, settings.tol, *scratch, *outputs)
+            inputs = dense(X[block]), signs[block], intercept, settings.tol
+            outputs = verdicts[block], planes[block], numbers[block]
+            room = room_to_guess(guessing * count, guessing * (width + intercept))
+            scratch = np.empty(guessing * count), room, workspace(count, width, width)
+            _solve_each(*inputs, *scratch, *outputs)
 
     if is_small(count, width) and not is_wide(count, width):
-        map_in_threads(work, blocks(problems, _WORK_PER_BLOCK // (count * (width + 2) ** 2)))
+        group = PACK if guessing else 1
+        size = group * max(_WORK_PER_BLOCK // (group * count * (width + 2) ** 2), 1)
+        map_in_threads(work, [slice(first, first + size) for first in range(0, problems, size)])
     for i in np.flatnonzero(verdicts == UNDECIDED):
         try:
             status = _solve_one(X[i], signs[i], intercept, settings, planes[i], numbers[i])
@@ -141,20 +148,22 @@ def _solve_each(
     signs: Signs,
     intercept: bool,
     tol: float,
-    floats: Floats,
-    integers: Indices,
-    values: Floats,
-    lists: Indices,
+    start: Floats,
+    room: Room,
+    memory: tuple[Floats, Indices, Floats, Indices],
     verdicts: Indices,
     planes: Floats,
     numbers: Floats,
 ) -> None:
-    centre, w = values[: X.shape[2]], values[X.shape[2] : 2 * X.shape[2]]
-    cold = values[:0]
+    """`start` is scratch, and empty if there is to be no guess."""
+    centre, w = memory[2][: X.shape[2]], memory[2][X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        summary = solve_small(
-            X[i], X[i], signs[i], np.inf, intercept, tol, cold, floats, integers, values, lists
-        )
+        if len(start):
+            if i % PACK == 0:
+                guess_pack(X[i:], signs[i:], intercept, room)
+            take_guess(room, i % PACK, signs[i], intercept, start)
+            prefetch(X[min(i + PACK, len(X) - 1)])
+        summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, start, *memory)
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
         if verdict == OPTIMAL and not proves(gap, violation, rounding, tol):
