@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from qpsvm.activeset.balance import balance
 from qpsvm.activeset.driver import WORK_PER_SLICE
@@ -27,8 +28,6 @@ _NARROWEST, _SPARE_ROWS, _FEWEST_NUMBERS = 14, 64, 6000
 _SAMPLED, _SAMPLED_PER_COLUMN = 128, 4
 # Where this share of the features depend on others, the optimum is far from a vertex.
 _DEPENDENT_SHARE = 0.1
-# Pivots alone mend a start that has a few rows wrong, and more for each column.
-_FEW_WRONG, _WRONG_PER_COLUMN = 7, 1 / 32
 # Half of the rows are shed while there are this many for each that falls short.
 _ROWS_PER_SHORT, _FIRST_SHEDDING = 4, 3
 # The usual steps are a few, and more for each column. Slow convergence may take twice as many.
@@ -69,6 +68,12 @@ class _Search(NamedTuple):
 def descent_pays(count: int, width: int) -> bool:
     """Whether a guess is quicker than pivots alone, from measurements."""
     return width >= _NARROWEST and count >= max(2 * width + _SPARE_ROWS, _FEWEST_NUMBERS / width)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def few_wrong(width: int) -> float:
+    """How many rows a start may have wrong, for pivots alone to mend it soonest."""
+    return 7 + width / 32
 
 
 def descent_guess(
@@ -115,7 +120,7 @@ def _begin(rows: Floats, intercept: bool, start: Floats, line: Floats, shortfall
     for row in range(len(rows)):
         shortfalls[row] = 1 - shortfalls[row]
         wrong += shortfalls[row] > CLEARLY_OFF_MARGIN
-    return wrong > _FEW_WRONG + _WRONG_PER_COLUMN * len(point)
+    return bool(wrong > few_wrong(len(point)))
 
 
 @kernel
