@@ -7,13 +7,15 @@ import numpy as np
 from qpsvm.activeset.state import ACTIVE, LISTED, Dual, Prices, State, padded
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
-from qpsvm.compiled.products import times
+from qpsvm.compiled.products import combine, times
 from qpsvm.compiled.ranking import tag_excess, untag
 from qpsvm.compiled.simd import abs_dot, abs_sum, fill, keep_larger
 from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
+# In place of that bound, once the rows are priced from their transpose.
+_TABULATED = -1.0
 # A shortlist has a few rows, and more for each column, up to a limit. It pays among twice as many.
 _SHORTLIST, _PER_COLUMN, _LONGEST = 16, 2, 512
 
@@ -61,19 +63,33 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     asked = state.counters[LISTED]
     listed = padded(asked if asked else min(_SHORTLIST + _PER_COLUMN * len(state.point), _LONGEST))
     noise = score_noise(state)
-    if refresh_below < math.inf:
+    if 0 <= refresh_below < math.inf:
         worst, row = _worst_listed(dual.rows, state.point, prices, listed)
         if worst > max(refresh_below, _threshold(dual, state, row, noise)):
             return row, refresh_below
     violations = prices.violations[: padded(count)]
-    score(violations[:count], dual.rows, state.point, None)
+    if refresh_below == _TABULATED:
+        combine(violations, state.point, prices.columns)
+    else:
+        score(violations[:count], dual.rows, state.point, None)
     worst, row = untag(tag_excess(violations, prices.floors, prices.ceilings))
     if not worst > _threshold(dual, state, row, noise):
         return _worst_eligible(dual, state, noise) if worst > dual.slack else -1, math.inf
+    if len(prices.columns):
+        if refresh_below != _TABULATED:
+            _tabulate(dual.rows, prices.columns)
+        return row, _TABULATED
     if count < 2 * listed:
         return row, math.inf
     _draw_shortlist(violations[:count], prices, listed)
     return row, 0.0 if asked else _STALE * worst
+
+
+@subkernel
+def _tabulate(rows: Floats, columns: Floats) -> None:
+    for j in range(len(columns)):
+        for i in range(len(rows)):
+            columns[j, i] = rows[i, j]
 
 
 @subkernel

@@ -1,5 +1,6 @@
 """The problem that the pivot loop solves, and the memory that it works in."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,8 @@ class Prices(NamedTuple):
     violations: Floats
     shortlist: Indices
     listed_ranges: Floats
+    # Room for the rows' transpose, if `tabulated` gives any.
+    columns: Floats
 
 
 class State(NamedTuple):
@@ -82,6 +85,10 @@ _COUNTERS = 6
 # Values of `State.places`. A waiting row joins the factor before the next step.
 RESTING, ACTIVE, WAITING = range(3)
 
+# Measured break-even points: a width, then a width, a count and their product.
+_WORTH_ALIGNING = 32
+_SHORT_ROW, _MANY_ROWS, _IN_CACHE = 16, 48, 5000
+
 
 @register_jitable  # type: ignore[untyped-decorator]
 def padded(count: int) -> int:
@@ -89,10 +96,20 @@ def padded(count: int) -> int:
     return (count + 7) & -8
 
 
+@register_jitable  # type: ignore[untyped-decorator]
+def tabulated(capacity: int, width: int) -> int:
+    """How many columns to keep. Short rows are priced sooner across than by a shortlist."""
+    return width * (
+        width <= _SHORT_ROW and capacity >= _MANY_ROWS and capacity * width <= _IN_CACHE
+    )
+
+
+@lru_cache
 def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
     """How many floats and integers a state for up to `capacity` rows takes."""
     rank = min(capacity, width)
-    floats = 6 * padded(capacity) + 3 * padded(width) + rank * (width + rank + 3)
+    lines = 6 + tabulated(capacity, width)
+    floats = lines * padded(capacity) + 3 * padded(width) + rank * (width + rank + 3)
     return floats, _COUNTERS + rank + 3 * capacity
 
 
@@ -102,7 +119,7 @@ def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:
     integers = np.zeros(n_integers, np.int64)
     integers[CAPACITY] = capacity
     integers[WIDTH] = width
-    return zero_rows(1, n_floats)[0], integers
+    return zero_rows(1, n_floats)[0] if width >= _WORTH_ALIGNING else np.zeros(n_floats), integers
 
 
 def view_state(floats: Floats, integers: Indices) -> State:
@@ -111,8 +128,9 @@ def view_state(floats: Floats, integers: Indices) -> State:
     rank = min(capacity, width)
     per_row = integers[_COUNTERS + rank :]
     line, stride = padded(capacity), padded(width)
-    matrices = floats[6 * line + 3 * stride :]
-    per_column, per_rank = floats[6 * line :], matrices[rank * (width + rank) :]
+    lines = 6 + tabulated(capacity, width)
+    matrices = floats[lines * line + 3 * stride :]
+    per_column, per_rank = floats[lines * line :], matrices[rank * (width + rank) :]
     factor = Factor(
         matrices[: rank * width].reshape((rank, width)),
         matrices[rank * width : rank * (width + rank)].reshape((rank, rank)),
@@ -126,6 +144,7 @@ def view_state(floats: Floats, integers: Indices) -> State:
         floats[4 * line : 5 * line],
         per_row[2 * capacity : 3 * capacity],
         floats[5 * line : 6 * line],
+        floats[6 * line : lines * line].reshape((lines - 6, line)),
     )
     return State(
         integers[:_COUNTERS],

@@ -4,7 +4,17 @@ from typing import Any
 
 from llvmlite import ir
 
-from qpsvm.compiled.lanes import INDEX, SHORT_STRIDE, Lanes, Span, Sum, loop, primitive, spans
+from qpsvm.compiled.lanes import (
+    INDEX,
+    SHORT_STRIDE,
+    STRIDE,
+    Lanes,
+    Span,
+    Sum,
+    loop,
+    primitive,
+    spans,
+)
 
 # As many sums as fit in sixteen registers beside their operands.
 TILE_ROWS, TILE_COLUMNS = 3, 4
@@ -32,6 +42,18 @@ def _emit_times(
         _store_group(
             Span(builder, first, SHORT_STRIDE), places, out, _totals([s.lanes for s in sums])
         )
+
+
+def _emit_combine(builder: Any, native: int, out: Any, weights: Any, matrix: Any) -> None:
+    # Four vectors at a time keep the adders busy, and single ones finish.
+    whole = builder.and_(out.nitems, INDEX(-4 * STRIDE))
+    for start, stop, width in (INDEX(0), whole, 4 * STRIDE), (whole, out.nitems, STRIDE):
+        with loop(builder, start, stop, width) as at:
+            span, total = Span(builder, at, width), Sum(builder, width)
+            with loop(builder, INDEX(0), weights.nitems, 1) as i:
+                weight = span.filled(builder.load(builder.gep(weights.data, [i])))
+                total.add(weight * span.load(*_lines(builder, matrix, [i])))
+            span.store(out.data, total.lanes)
 
 
 def _emit_centred_times(
@@ -147,6 +169,9 @@ solve_triangle = primitive("solve_triangle", _emit_solve_triangle)
 
 times = primitive("times", _emit_times)
 """times(out, matrix, vector, picks=None): outᵢ = matrix[picksᵢ]·vector, or matrix[i]·vector."""
+
+combine = primitive("combine", _emit_combine)
+"""combine(out, weights, matrix): out = weights·matrix. Its length must be a multiple of eight."""
 
 centred_times = primitive("centred_times", _emit_centred_times)
 """centred_times(out, matrix, centre, vector, picks) is `times` on the rows less `centre`, and

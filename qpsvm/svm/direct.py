@@ -57,6 +57,8 @@ _MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
 # Several times what a solve takes, and still within LONGEST_SECONDS.
 _PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
 LONGEST_SECONDS = 1.0
+# In numbers. The state is read sooner for starting on one.
+_CACHE_LINE = 8
 _NO_VALUES, _NO_LIMITS = np.zeros(0), Settings()
 _slack = subkernel(pivot_slack)
 
@@ -101,7 +103,7 @@ def workspace(count: int, width: int, span: int) -> tuple[Floats, Indices, Float
     """The scratch and output arrays of `solve_small`, for points with `span` coordinates."""
     n_floats, n_integers = buffer_sizes(count, span + 1)
     return (
-        np.empty(n_floats + count * (span + 6) + 2 * width),
+        np.empty(n_floats + count * (span + 6) + 2 * width + _CACHE_LINE),
         np.empty(n_integers, np.int64),
         np.empty(2 * width + count),
         np.empty(2 * count, np.int64),
@@ -168,7 +170,7 @@ def _guess(X: Floats, signs: Signs, intercept: bool, memory: Floats) -> Floats:
     count, width = X.shape
     rows = memory[: count * (width + intercept)].reshape(count, -1)
     with np.errstate(all="ignore"):
-        condition(X, signs, X[0] * intercept, rows)
+        condition(X, None, signs, X[0] * intercept, rows)
         guess = descent_guess(rows, intercept, None, _NO_LIMITS)
     return _NO_VALUES if guess is None else guess
 
@@ -261,13 +263,14 @@ def _any_under(alpha: Floats, cost: float) -> bool:
 def _carve(floats: Floats, count: int, width: int, span: int, intercept: bool) -> _Scratch:
     rows = floats[5 * count :]
     by_feature = rows[count * (span + 1) :]
+    state = by_feature[2 * width :]
     fill(by_feature[: 2 * width], 0.0)
     return _Scratch(
         rows[: count * (span + intercept)].reshape((count, span + intercept)),
         floats[: 5 * count].reshape((5, count)),
         by_feature[:width],
         by_feature[width : 2 * width],
-        by_feature[2 * width :],
+        state[-np.int64(state.ctypes.data) // 8 % _CACHE_LINE :],
     )
 
 
@@ -286,7 +289,7 @@ def _prepare(
     fill(scratch.by_row[_TARGETS], 1.0)
     fill(scratch.by_row[_LOWER], 0.0)
     fill(scratch.by_row[_UPPER], cost)
-    return SMALLEST_SPREAD <= condition(X, signs, centre, scratch.rows) <= LARGEST_SPREAD
+    return SMALLEST_SPREAD <= condition(X, None, signs, centre, scratch.rows) <= LARGEST_SPREAD
 
 
 @subkernel

@@ -164,16 +164,18 @@ def check_spread(spread: float, values: Array) -> None:
 
 
 @kernel
-def condition(X: Floats, signs: Signs, centre: Floats, rows: Floats) -> float:
-    """Centre and sign X's rows, and return their RMS length. A spare column gets that constant.
+def condition(X: Floats, at: Indices | None, signs: Signs, centre: Floats, rows: Floats) -> float:
+    """Centre and sign X[at], or else all of X, and return those rows' RMS length.
 
-    It adds a multiple of yyᵀ to Q, which is 0 on the equality yᵀλ = 0 and makes Q definite there.
+    A spare column gets that constant. It adds a multiple of yyᵀ to Q, which is 0 on the equality
+    yᵀλ = 0 and makes Q definite there.
     """
-    count, width = X.shape
+    count, width = len(rows), X.shape[1]
     squares = 0.0
     for i in range(count):
-        assign_centred(rows[i][:width], 1.0 * signs[i], X[i], centre)
-        squares += squared_distance(X[i], centre)
+        point = X[i] if at is None else X[at[i]]
+        assign_centred(rows[i][:width], 1.0 * signs[i], point, centre)
+        squares += squared_distance(point, centre)
     spread = math.sqrt(squares / count)
     if rows.shape[1] > width:
         for i in range(count):

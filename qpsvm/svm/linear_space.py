@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.wide_rows import suits_products
-from qpsvm.arrays import Floats, Matrix
+from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.blocked.panels import check_deadline, inner_products
 from qpsvm.blocked.span import rows_in_span
 from qpsvm.compiled.threads import blocks
@@ -91,6 +91,9 @@ class LinearSpace(NamedTuple):
     def form(self, working: WorkingSet, effort: Effort, settings: Settings) -> Form:
         """Condition the working set."""
         fetched = self.source.fetch(working.rows)
+        if self._reads_in_place(fetched.X, working, effort):
+            centre = self._dense_centre(fetched.X, fetched.at, working, effort)
+            return self._conditioned(fetched.X, fetched.at, centre, Frame(centre), working)
         block = fetched.gathered() if self.is_sparse else dense(fetched.gathered())
         if not self.is_sparse:
             if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
@@ -113,6 +116,12 @@ class LinearSpace(NamedTuple):
         _require_dense(*block.shape)
         return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
 
+    def _reads_in_place(self, X: Matrix, working: WorkingSet, effort: Effort) -> bool:
+        """Whether the rows need only conditioning, which can gather them as it goes."""
+        plain = type(X) is np.ndarray and X.dtype == np.float64 and X.flags.carray
+        tall = X.shape[1] <= len(working.rows) and not self._suits_gram(working, effort)
+        return plain and tall and not (self.external or working.pools)
+
     def _needs_thrift(self) -> bool:
         """Whether a working row costs so much more than scoring one that spare rows do not pay."""
         count, width = self.source.shape
@@ -133,44 +142,50 @@ class LinearSpace(NamedTuple):
         return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
 
     def _centre(self, block: Matrix, working: WorkingSet, effort: Effort) -> Floats:
-        """The mean of the support if it is known, and of all rows if not. In haste, one row.
-
-        Sparse rows are centred only in columns that sit far from zero, and so have no zeros.
-        """
+        """Sparse rows are centred only in columns that sit far from zero, and so have no zeros."""
         count, width = block.shape
-        centre = np.zeros(width)
+        if not sparse.issparse(block):
+            return self._dense_centre(block, np.arange(count), working, effort)
+        centre, full = np.zeros(width), np.bincount(block.indices, minlength=width) == count
+        if self.intercept and len(columns := np.flatnonzero(full)):
+            part = dense(block[:, columns])
+            far = np.abs(part[0]) > LARGE_OFFSET * np.ptp(part, axis=0)
+            centre[columns[far]] = self._centre(part, working, effort)[far]
+        return centre
+
+    def _dense_centre(self, X: Floats, at: Indices, working: WorkingSet, effort: Effort) -> Floats:
+        """The mean of the support if it is known, and of all X[at] if not. In haste, one row."""
         if not self.intercept:
-            return centre
-        if sparse.issparse(block):
-            full = np.flatnonzero(np.bincount(block.indices, minlength=width) == count)
-            if len(full):
-                part = dense(block[:, full])
-                far = np.abs(part[0]) > LARGE_OFFSET * np.ptp(part, axis=0)
-                centre[full[far]] = self._centre(part, working, effort)[far]
-            return centre
-        weights = np.ones(count)
-        if working.start is not None and 0 < working.start[:count].sum() < np.inf:
-            weights = working.start[:count]
+            return np.zeros(X.shape[1])
+        weights = np.ones(len(at))
+        if working.start is not None and 0 < working.start[: len(at)].sum() < np.inf:
+            weights = working.start[: len(at)]
         # Measuring from a row keeps a constant column exactly constant.
-        origin = block[weights.argmax()]
-        if effort <= Effort.QUICK and width <= NARROW and not (self.soft or self.external):
+        origin = X[at[weights.argmax()]]
+        if effort <= Effort.QUICK and X.shape[1] <= NARROW and not (self.soft or self.external):
             return np.array(origin)
-        rows = np.flatnonzero(weights)
-        return np.asarray(
-            origin + weighted_sum(block, rows, weights[rows] / weights.sum(), origin)[0]
-        )
+        used = np.flatnonzero(weights)
+        shares = weights[used] / weights.sum()
+        return np.asarray(origin + weighted_sum(X, at[used], shares, origin)[0])
 
     def _dense_form(
         self, block: Floats, shift: Floats, frame: Frame, working: WorkingSet, effort: Effort
     ) -> DenseForm:
         count, width = block.shape
-        _require_dense(count, width)
         if width > max(count, NARROW) and effort < Effort.COLD:
+            _require_dense(count, width)
             self._check(block)
             block, unrotate = rows_in_span(block - shift, self.source.meter.deadline)
-            shift, width, frame = np.zeros(count), count, frame._replace(unrotate=unrotate)
+            shift, frame = np.zeros(count), frame._replace(unrotate=unrotate)
+        return self._conditioned(block, None, shift, frame, working)
+
+    def _conditioned(
+        self, X: Floats, at: Indices | None, shift: Floats, frame: Frame, working: WorkingSet
+    ) -> DenseForm:
+        count, width = len(working.signs), X.shape[1]
+        _require_dense(count, width)
         rows = np.empty((count, width + self.intercept))
-        spread = condition(block, working.signs, shift, rows)
+        spread = condition(X, at, working.signs, shift, rows)
         if not math.isfinite(spread):
             self.source.check_finite()
         check_spread(spread, rows[:, :width])

@@ -12,7 +12,7 @@ from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import Bound, kernel
-from qpsvm.compiled.products import solve_triangle, times
+from qpsvm.compiled.products import combine, solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
 from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
@@ -62,6 +62,11 @@ def largest_size(values):
     return simd.abs_max(values)
 
 
+@kernel
+def combine_rows(out, weights, matrix):
+    combine(out, weights, matrix)
+
+
 def fenced(values):
     """A copy between NaNs, which spoil a stray read and reveal a stray write."""
     memory = np.pad(values, 8, constant_values=np.nan)
@@ -107,6 +112,16 @@ def test_products_of_any_shape():
             assert np.allclose(out, matrix @ vector)
             assert np.array_equal(picked, out[picks])
             assert np.isnan(memory).sum() == 16
+
+
+def test_rows_of_whole_vectors_are_combined():
+    random = np.random.default_rng(3)
+    for length in range(0, 96, 8):
+        weights, matrix = random.standard_normal(5), random.standard_normal((5, 96))
+        out, memory = fenced(np.ones(length))
+        combine_rows(out, weights, matrix)
+        assert np.allclose(out, weights @ matrix[:, :length])
+        assert np.isnan(memory).sum() == 16
 
 
 def test_a_triangle_is_solved_from_its_corner_alone():
