@@ -1,7 +1,8 @@
 """Q = rows·rowsᵀ for dense rows that are nearly orthogonal, as many independent features make them.
 
 Such a Q is well conditioned, so a few dozen products with a float32 copy of the rows do what would
-take a thousand to form it. One or two exact products correct their rounding.
+take a thousand to form it. One or two exact products correct their rounding. None uses BLAS,
+whose idle threads would take the cores from those that copy and check the rows.
 """
 
 import math
@@ -10,12 +11,14 @@ from functools import partial
 import numpy as np
 
 from qpsvm.activeset.conjugate import IterativeFace
+from qpsvm.activeset.factor import add_picked_rows
 from qpsvm.activeset.geometry import Face, GramDual, fitted_shift, violations
-from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.activeset.strips import Strips
+from qpsvm.arrays import Floats, Indices
 from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import squared_distance
-from qpsvm.compiled.threads import blocks, map_in_threads, shares
+from qpsvm.compiled.products import times
+from qpsvm.compiled.threads import map_in_threads, shares, sum_in_threads
 from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import SINGLE_DRIFT, SINGLE_ERROR, SINGLE_STEP
 
@@ -25,8 +28,6 @@ _ROWS_PER_PRODUCT = 12
 _FIXED_PRODUCTS, _PRODUCTS_PER_LOG = 18, 25
 _GAIN = 1e-5
 _SAMPLED_ROWS = 32
-# A product takes this many numbers at a time, so that its second half finds them in the cache.
-_PANEL = 5 << 20
 _BRIEF_STEPS, _BISECTIONS = 3, 40
 
 
@@ -57,29 +58,32 @@ class WideRows:
     ) -> None:
         self.rows, self.signs, self.centre, self.settings = rows, signs, centre, settings
         self.spread, self.allowed = spread, 3 * len(rows) // (2 * _ROWS_PER_PRODUCT)
-        self.single, self.diagonal = np.empty(rows.shape, np.float32), np.empty(len(rows))
+        self.single = Strips(rows, signs / spread, centre)
+        self.diagonal, self._all = self.single.squares, np.arange(len(rows))
         self._last = self._anchor = self._at_anchor = np.zeros(len(rows))
-
-        def copy(part: slice) -> None:
-            factors = signs[part] / spread
-            _copy_rows(rows[part], factors, centre, self.single[part], self.diagonal[part])
-
-        map_in_threads(copy, shares(*rows.shape))
 
     def image(self, weights: Floats) -> Floats:
         """The weighted sum of the signed, centred rows."""
-        signed = self.signs * weights
-        return np.asarray(signed @ self.rows - signed.sum() * self.centre)
+        signed, used = self.signs * weights, np.flatnonzero(weights)
+
+        def add(total: Floats, part: slice) -> None:
+            add_picked_rows(total, signed[used[part]], self.rows, used[part])
+
+        total = sum_in_threads(add, shares(len(used), len(self.centre)), len(self.centre))
+        return np.asarray(total - signed.sum() * self.centre)
 
     def times(self, weights: Floats) -> Floats:
         """An exact product with earlier weights, and a float32 one with the change since then."""
         step, drift, size = (np.abs(weights - w).max() for w in (self._last, self._anchor, 0.0))
         self._last = weights
         if drift > max(step / SINGLE_STEP, SINGLE_DRIFT * size):
-            image = self.image(weights)
-            self._anchor = weights
-            self._at_anchor = self.signs * (self.rows @ image - self.centre @ image)
-        return self._at_anchor + self._product(slice(None), weights - self._anchor)
+            image, scores = self.image(weights), np.empty(len(weights))
+            map_in_threads(
+                lambda part: _score(scores[part], self.rows[part], image),
+                shares(*self.rows.shape),
+            )
+            self._anchor, self._at_anchor = weights, self.signs * (scores - self.centre @ image)
+        return self._at_anchor + self._product(self._all, weights - self._anchor)
 
     def descend(
         self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
@@ -91,7 +95,7 @@ class WideRows:
             aim = multipliers + length * shortfalls / diagonal
             _project(aim, dual.border / diagonal, dual.border, dual.upper)
             move, multipliers = aim - multipliers, aim
-            change = self._product(slice(None), move)
+            change = self._product(self._all, move)
             if not move @ change > 0 or not self.settings.seconds_left:
                 break
             length, shortfalls = move @ (diagonal * move) / (move @ change), shortfalls - change
@@ -112,26 +116,17 @@ class WideRows:
         """The error in the last result of `times`."""
         return SINGLE_ERROR * float((np.abs(self._last - self._anchor) * self.diagonal).max())
 
-    def _product(self, rows: Indices | slice, weights: Floats) -> Floats:
+    def _product(self, rows: Indices, weights: Floats) -> Floats:
         """Q[rows, rows]·weights, to float32's accuracy."""
-        total, padded = np.zeros(len(self.rows)), np.zeros(len(self.rows), np.float32)
-        if unit := float(np.abs(weights).max()):
-            self.allowed -= 1
-            padded[rows] = weights / unit
-            for columns in blocks(len(self.centre), _PANEL // len(padded)):
-                total += self.single[:, columns] @ (padded @ self.single[:, columns])
-        return total[rows] * (unit * self.spread**2)
+        if not (unit := float(np.abs(weights).max())):
+            return np.zeros(len(rows))
+        self.allowed -= 1
+        return self.single.gram_times(rows, weights / unit) * (unit * self.spread**2)
 
 
 @kernel
-def _copy_rows(
-    rows: Floats, factors: Floats, centre: Floats, single: Array, squares: Floats
-) -> None:
-    for i in range(len(rows)):
-        row, factor, out = rows[i], factors[i], single[i]
-        for j in range(len(row)):
-            out[j] = factor * (row[j] - centre[j])
-        squares[i] = squared_distance(row, centre)
+def _score(out: Floats, rows: Floats, point: Floats) -> None:
+    times(out, rows, point)
 
 
 @kernel

@@ -1,6 +1,6 @@
-"""Numbers that hold one float32 for each of several problems, which kernels treat as scalars.
+"""Packs of float32 numbers, which kernels add and multiply as if they were single ones.
 
-Small problems have rows too short for vector instructions. Side by side, they fill every lane.
+The lanes may hold neighbouring entries of a row, or one entry from each of several problems.
 """
 
 import math
@@ -61,6 +61,16 @@ def as_packs(typing_context: Any, floats: Any) -> Any:
         return packs._getvalue()
 
     return kind(floats), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lane_sum(typing_context: Any, kind: Any) -> Any:
+    """The float32 sum of a pack's lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return Lanes(builder, values[0]).folded(Lanes.__add__)
+
+    return types.float32(_PACK_TYPE), generate
 
 
 def _lanewise(formula: Callable[..., Lanes]) -> Any:

@@ -5,6 +5,7 @@ import pytest
 
 import qpsvm
 from benchmarks.workloads import separable
+from qpsvm.activeset.strips import Strips
 from qpsvm.activeset.wide_rows import suits_products
 from qpsvm.svm.linear_space import LinearSpace
 from tests.svm.checks import assert_close, assert_optimal, round_to_grid
@@ -33,6 +34,15 @@ def test_float32_products_cost_no_range_or_accuracy(scale, offset):
     assert_close(
         qpsvm.solve(moved, Y).decision_function(moved), qpsvm.solve(X, Y).decision_function(X)
     )
+
+
+@pytest.mark.parametrize("width", [1, 127, 128, 129, 5000])
+def test_strips_give_the_gram_product_to_float32_accuracy(width):
+    rows, centre, picks = X[:, :width].copy(), X[0, :width], np.arange(1, len(X), 3)
+    strips, signed = Strips(rows, Y, centre), Y[:, None] * (rows - centre)
+    exact = signed[picks] @ (np.cos(picks) @ signed[picks])
+    assert abs(strips.gram_times(picks, np.cos(picks)) - exact).max() <= 2e-6 * abs(exact).max()
+    assert_close(strips.squares, (signed**2).sum(axis=1))
 
 
 def test_conflicting_rows_fall_back_on_the_matrix():
