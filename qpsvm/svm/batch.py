@@ -83,14 +83,14 @@ def solve_batch(
     problems, count, width = X.shape
     verdicts = np.full(problems, UNDECIDED)
     planes, numbers = np.full((problems, 2, width), np.nan), np.full((problems, 4), np.nan)
-    guessing = guess_pays(problems, count, width)
+    guessing, columns = guess_pays(problems, count, width), width + intercept
 
     def work(block: slice) -> None:
         if settings.seconds_left:
             inputs = dense(X[block]), signs[block], intercept, settings.tol
             outputs = verdicts[block], planes[block], numbers[block]
-            room = room_to_guess(guessing * count, guessing * (width + intercept))
-            scratch = np.empty(guessing * count), room, workspace(count, width, width)
+            room = room_to_guess(guessing * count, guessing * columns)
+            scratch = np.empty(guessing * count), room, workspace(count, width, columns)
             _solve_each(*inputs, *scratch, *outputs)
 
     if is_small(count, width) and not is_wide(count, width):

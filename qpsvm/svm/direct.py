@@ -99,11 +99,11 @@ def is_wide(count: int, width: int) -> bool:
     return width > 2 * count + 64
 
 
-def workspace(count: int, width: int, span: int) -> tuple[Floats, Indices, Floats, Indices]:
-    """The scratch and output arrays of `solve_small`, for points with `span` coordinates."""
-    n_floats, n_integers = buffer_sizes(count, span + 1)
+def workspace(count: int, width: int, columns: int) -> tuple[Floats, Indices, Floats, Indices]:
+    """The scratch and output arrays of `solve_small`, whose dual has this many `columns`."""
+    n_floats, n_integers = buffer_sizes(count, columns)
     return (
-        np.empty(n_floats + count * (span + 6) + 2 * width + _CACHE_LINE),
+        np.empty(n_floats + count * (columns + 5) + 2 * width + _CACHE_LINE),
         np.empty(n_integers, np.int64),
         np.empty(2 * width + count),
         np.empty(2 * count, np.int64),
@@ -123,7 +123,7 @@ def solve_directly(
     began = perf_counter()
     count, width = shape = X.shape
     points = _spanning_points(X) if is_wide(count, width) else X
-    floats, integers, values, lists = workspace(count, width, points.shape[1])
+    floats, integers, values, lists = workspace(count, width, points.shape[1] + intercept)
     start = _NO_VALUES
     if C is None and descent_pays(count, width + 1):
         start = _guess(X, signs, intercept, floats)
@@ -202,7 +202,7 @@ def solve_small(
     its middle the rows on the margin. `floats` ends up beginning with the signed scores.
     """
     count, width, span = len(X), X.shape[1], points.shape[1]
-    scratch = _carve(floats, count, width, span, intercept)
+    scratch = _carve(floats, count, width, span + intercept)
     rows, by_row = scratch.rows, scratch.by_row
     centre, w, alpha = values[:width], values[width : 2 * width], values[2 * width :]
     nothing = (0, 0, 0, 0.0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
@@ -260,13 +260,13 @@ def _any_under(alpha: Floats, cost: float) -> bool:
 
 
 @subkernel
-def _carve(floats: Floats, count: int, width: int, span: int, intercept: bool) -> _Scratch:
+def _carve(floats: Floats, count: int, width: int, columns: int) -> _Scratch:
     rows = floats[5 * count :]
-    by_feature = rows[count * (span + 1) :]
+    by_feature = rows[count * columns :]
     state = by_feature[2 * width :]
     fill(by_feature[: 2 * width], 0.0)
     return _Scratch(
-        rows[: count * (span + intercept)].reshape((count, span + intercept)),
+        rows[: count * columns].reshape((count, columns)),
         floats[: 5 * count].reshape((5, count)),
         by_feature[:width],
         by_feature[width : 2 * width],

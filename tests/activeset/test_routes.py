@@ -17,7 +17,7 @@ from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
-from tests.svm.checks import assert_witness
+from tests.svm.checks import assert_optimal, assert_witness
 
 
 def dual_of(X, y, cost=np.inf):
@@ -178,3 +178,13 @@ def test_overlap_is_proved_where_the_point_outgrows_float64_first():
     with pytest.raises(qpsvm.NotSeparableError) as verdict:
         qpsvm.solve(X, y, max_iter=2500)
     assert_witness(verdict.value, X, y)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("width", [1, 2, 10, 15, 16, 17])
+def test_pricing_across_short_rows_is_right_at_the_edges_of_its_range(width, intercept):
+    edge = 5000 // (width + intercept)
+    for count in 47, 48, 49, edge, edge + 1:
+        X, y = workloads.separable(count, width)
+        X -= workloads.SHIFT
+        assert_optimal(qpsvm.solve(X, y, fit_intercept=intercept), X, y, np.inf, intercept)
