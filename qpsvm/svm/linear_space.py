@@ -142,14 +142,14 @@ class LinearSpace(NamedTuple):
         return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
 
     def _centre(self, block: Matrix, working: WorkingSet, effort: Effort) -> Floats:
-        """Sparse rows are centred only in columns that sit far from zero, and so have no zeros."""
+        """Sparse rows are centred only in columns that have no zeros, and sit away from them."""
         count, width = block.shape
         if not sparse.issparse(block):
             return self._dense_centre(block, np.arange(count), working, effort)
         centre, full = np.zeros(width), np.bincount(block.indices, minlength=width) == count
         if self.intercept and len(columns := np.flatnonzero(full)):
             part = dense(block[:, columns])
-            far = np.abs(part[0]) > LARGE_OFFSET * np.ptp(part, axis=0)
+            far = np.abs(part[0]) > np.ptp(part, axis=0)
             centre[columns[far]] = self._centre(part, working, effort)[far]
         return centre
 

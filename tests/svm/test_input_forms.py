@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import qpsvm
-from benchmarks.workloads import text_like
+from benchmarks.workloads import separable, text_like
 from tests.svm.checks import assert_close, every_backend
 
 FORMATS = ("csr", "csc", "coo", "bsr", "lil", "dok")
@@ -140,3 +140,11 @@ def test_a_frames_columns_are_checked(library):
     with pytest.raises(qpsvm.InputError, match="1 features, but the model has 2"):
         model.predict(frame[["age"]])
     assert model.predict(frame[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize("offset", [2.0, 5.0, 20.0, 150.0, 1e4])
+def test_an_offset_costs_sparse_rows_under_a_digit_more_than_dense_ones(offset):
+    X, y = separable(300, 8)
+    X += offset
+    rounding = qpsvm.solve(X, y).certificate.rounding
+    assert qpsvm.solve(sparse.csr_array(X), y).certificate.rounding < 10 * rounding
