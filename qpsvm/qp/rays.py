@@ -122,6 +122,7 @@ def _cleaned(vector: Floats, equations: Callable[[Floats, float], Matrix]) -> It
             guess[support] = _projected(equations(guess, noise)[:, support], guess[support])
             guess[abs(guess) <= RAY_NOISE[0]] = 0.0
             yield guess
+    yield vector  # Beside two rows that nearly cancel, the tiny entries are not noise.
 
 
 def _projected(matrix: Matrix, vector: Floats) -> Floats:

@@ -198,6 +198,7 @@ def test_solutions_pickle(backend):
         pytest.param(98, 70, id="a far start in mixed units"),
         pytest.param(197, 739, id="a Farkas vector that is mostly a null sum"),
         pytest.param(2116, 100, id="a guess far out on an endless optimal face"),
+        pytest.param(7285, 207, id="a jump so far along a ray that rounding hides the slope"),
     ],
 )
 def test_cases_that_stress_found(backend, seed, index):
@@ -207,3 +208,19 @@ def test_cases_that_stress_found(backend, seed, index):
 def test_stress_slice(backend):
     count = 600 if backend == "active_set" else 100
     assert stress.run(backend, count, seed=1) == {"right": count}
+
+
+@pytest.mark.parametrize("angle", [1e-12, 1e-11, 1e-9])
+@pytest.mark.parametrize("overlap", [-1e-3, 1e-3])
+def test_a_nearly_opposite_row_neither_hides_a_conflict_nor_makes_one(overlap, angle, backend):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        G, h = random.standard_normal((22, 8)), random.random(22)
+        G[20], G[21] = angle * G[20] - G[0], -G[0]
+        h[0], h[20], h[21] = 0.0, 2 * overlap, overlap
+        q = 5 * random.standard_normal(8)
+        solution = solve_qp(np.eye(8), q, G, h, backend=backend)
+        assert solution.status == ("optimal" if overlap > 0 else "infeasible")
+        if overlap < 0:
+            assert solution.z.min() >= 0 > solution.z @ h
+            assert abs(solution.z @ G).max() <= 1e-13 * abs(G).max() * solution.z.sum()

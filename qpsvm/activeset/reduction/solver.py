@@ -116,20 +116,25 @@ class Solver(Runner):
         # The checker sizes residuals by the largest slope, which in mixed units can hide a ray.
         residuals = abs(table[CURVATURE] + stack.q + table[REACTION])
         unexplained = ((residuals > CANCELLATION * REFINED * slopes) & (slopes > 0)).any()
-        if unexplained and (ray := self._hidden_ray(settings)):
+        far = self._is_far(sizes, sizes @ slopes)
+        if (unexplained or far) and (ray := self._hidden_ray(settings)):
             return ray
         if _admits_origin(stack) and objective > -sizes.max() * slopes.max() / FAR_BOUND:
             origin = certify(stack, np.zeros(len(sizes)), form.multipliers, settings)
             if origin[EXCESS] <= HEADROOM and origin[RELATIVE_ERROR] <= REFINED:
                 return Answer(_OPTIMAL, origin)
-        terms = sizes @ slopes
-        swamps_objective = terms > FAR_BOUND * abs(objective) and (
+        return self._from_zero(settings) if far else None
+
+    def _is_far(self, sizes: Floats, terms: float) -> bool:
+        """Whether the rounding in x swamps the objective, which has these `terms`, or a row."""
+        stack, form = self.stack, self.form
+        swamps_objective = terms > FAR_BOUND * abs(form.point[OBJECTIVE]) and (
             terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
         )
-        swamps_rows = _dwarfs_a_row(form.x, stack.rhs, stack.norms) and (
-            (sizes / equilibrate(stack).units).max() > FAR_BOUND
+        return swamps_objective or (
+            _dwarfs_a_row(form.x, stack.rhs, stack.norms)
+            and (sizes / equilibrate(stack).units).max() > FAR_BOUND
         )
-        return self._from_zero(settings) if swamps_objective or swamps_rows else None
 
     def _hidden_ray(self, settings: Settings) -> Answer | None:
         with suppress(OutOfTime):
@@ -295,7 +300,8 @@ class _Search:
         answer = self._disproof(farkas) if beyond_rounding(self.stack, scaling, farkas) else None
         if answer is not None or not certain:
             return answer, slack
-        self.doubt = farkas
+        if not self._disproof(self.doubt):
+            self.doubt = farkas
         shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
         return None, 2 * max(slack, float(shortfall))
 
