@@ -1,18 +1,21 @@
-"""Refusing work that cannot fit in memory, before any of it is allocated; and reusing memory."""
+"""Refusing work that cannot fit, before any of it is allocated; reusing and aligning memory."""
 
 import math
 import mmap
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Array, Floats
 from qpsvm.errors import InputError
 
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 1 << 24
+# In bytes: two cache lines, which is one pack of float32 numbers.
+_ALIGNMENT = 128
 
 
 class Recycled:
@@ -27,6 +30,13 @@ class Recycled:
             self._memory = np.empty(0)
             self._memory = np.empty(size**2 * 5 // 4)
         return self._memory[: size**2].reshape(size, size)
+
+
+def aligned(length: int, dtype: type = float, allocate: Any = np.empty) -> Array:
+    """A vector that starts on a cache line, as the widest vector instructions like or need."""
+    buffer: Array = allocate(length + _ALIGNMENT, dtype)
+    start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
+    return buffer[start : start + length]
 
 
 def require_memory(n_bytes: float, what: str, instead: str) -> None:

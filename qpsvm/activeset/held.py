@@ -69,7 +69,8 @@ class _HeldFace:
 
     The held rows' mean fixes the intercept, which a step in w moves by −`centre`·step. With that
     taken out the first of them depends on the rest, which are `lead`. `basis` spans the steps that
-    keep them all tight, and `reduced` has the doubtful rows in its coordinates.
+    keep them all tight, and `reduced` has the doubtful rows in its coordinates. `reduce` makes
+    those three and the loop's `buffers`, and must come before `solve`.
     """
 
     def __init__(
@@ -158,7 +159,8 @@ class _HeldFace:
         led, lead, inverse = self.held[int(dual.intercept) :], self.lead, self.inverse
         pulls = inverse @ self.shortfalls[led] @ inverse
         step, targets = pulls @ lead, self.shortfalls[doubtful]
-        _lower_by_scores(targets, dual.rows, doubtful, np.append(step, -step @ self.centre))
+        whole = np.append(step, -step @ self.centre) if dual.intercept else step
+        _lower_by_scores(targets, dual.rows, doubtful, whole)
         state.multipliers[:] = state.point[:] = state.entries[:] = 0
         bounds = -self.multipliers[doubtful], dual.upper[doubtful]
         small = Dual(self.reduced, targets, *bounds, False, dual.slack)

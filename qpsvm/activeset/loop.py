@@ -56,9 +56,11 @@ def pivot(dual: Dual, state: State, budget: int, refined: bool) -> int:
         if not _admit(dual, state, row):
             break
         set_range(dual, state, row)
+    optimal = row < 0
     if refined:
-        _refine(dual, state, state.multipliers if row < 0 else state.ray, 1.0 * (row < 0))
-    return OPTIMAL if row < 0 else INFEASIBLE
+        weights, share = (state.multipliers, 1.0) if optimal else (state.ray, 0.0)
+        _refine(dual, state, weights, share)
+    return OPTIMAL if optimal else INFEASIBLE
 
 
 @subkernel

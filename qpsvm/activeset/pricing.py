@@ -14,7 +14,7 @@ from qpsvm.tolerances import ROUNDING
 
 # All rows are priced again once the shortlist's best falls to this share of what it began with.
 _STALE = 0.5
-# In place of that bound, once the rows are priced from their transpose.
+# Stands for `refresh_below` when there is a transpose to price from, and so no shortlist.
 _TABULATED = -1.0
 # A shortlist has a few rows, and more for each column, up to a limit. It pays among twice as many.
 _SHORTLIST, _PER_COLUMN, _LONGEST = 16, 2, 512

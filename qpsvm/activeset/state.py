@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import subkernel
 from qpsvm.compiled.simd import fill
-from qpsvm.qp.storage import zero_rows
+from qpsvm.memory import aligned
 
 
 class Dual(NamedTuple):
@@ -85,8 +85,9 @@ _COUNTERS = 6
 # Values of `State.places`. A waiting row joins the factor before the next step.
 RESTING, ACTIVE, WAITING = range(3)
 
-# Measured break-even points: a width, then a width, a count and their product.
-_WORTH_ALIGNING = 32
+# Rows this long repay aligning the factor.
+_LONG_ROW = 32
+# Pricing keeps a transpose up to this width, from this many rows, and up to this many numbers.
 _SHORT_ROW, _MANY_ROWS, _IN_CACHE = 16, 48, 5000
 
 
@@ -119,7 +120,8 @@ def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:
     integers = np.zeros(n_integers, np.int64)
     integers[CAPACITY] = capacity
     integers[WIDTH] = width
-    return zero_rows(1, n_floats)[0] if width >= _WORTH_ALIGNING else np.zeros(n_floats), integers
+    floats = aligned(n_floats, float, np.zeros) if width >= _LONG_ROW else np.zeros(n_floats)
+    return floats, integers
 
 
 def view_state(floats: Floats, integers: Indices) -> State:

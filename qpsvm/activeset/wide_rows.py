@@ -1,8 +1,8 @@
 """Q = rows·rowsᵀ for dense rows that are nearly orthogonal, as many independent features make them.
 
 Such a Q is well conditioned, so a few dozen products with a float32 copy of the rows do what would
-take a thousand to form it. One or two exact products correct their rounding. None uses BLAS,
-whose idle threads would take the cores from those that copy and check the rows.
+take a thousand to form it. One or two exact products correct their rounding. They use our own
+threads, since BLAS's would spin on, and take the cores from those that copy and check the rows.
 """
 
 import math

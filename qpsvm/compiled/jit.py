@@ -45,7 +45,7 @@ class Bound(Generic[Result]):
     """A kernel with its leading arguments fixed. The rest must be numbers that keep their types.
 
     Matching many arguments to their compiled types can take as long as a short kernel runs, so
-    from its second use `call` goes straight to the machine code.
+    while the kernel has one version, later calls go straight to its machine code.
     """
 
     def __init__(self, compiled: Callable[..., Result], *leading: Any) -> None:

@@ -16,6 +16,7 @@ from numba.np.arrayobj import populate_array
 
 from qpsvm.arrays import Array
 from qpsvm.compiled.lanes import INDEX, Lanes, broadcast
+from qpsvm.memory import aligned
 
 PACK = 32
 _VECTOR, _BYTES = ir.VectorType(ir.FloatType(), PACK), 4 * PACK
@@ -40,9 +41,7 @@ class _PackModel(models.PrimitiveModel):  # type: ignore[misc]
 
 def empty_packs(*shape: int) -> Array:
     """A float32 array with a last axis of lanes, aligned as `as_packs` needs."""
-    buffer = np.empty((math.prod(shape) + 1) * PACK, np.float32)
-    start = -buffer.ctypes.data % _BYTES // buffer.itemsize
-    return buffer[start : start - PACK].reshape(*shape, PACK)
+    return aligned(math.prod(shape) * PACK, np.float32).reshape(*shape, PACK)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -11,8 +11,9 @@ import numpy as np
 from qpsvm.arrays import Array, Floats
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum, assign
+from qpsvm.memory import aligned
 
-_WORTH_ALIGNING, _CACHE_LINE = 4096, 64
+_WORTH_ALIGNING = 4096
 
 
 def resized(array: Array, length: int) -> Array:
@@ -24,10 +25,11 @@ def resized(array: Array, length: int) -> Array:
 
 def empty_rows(count: int, n: int, dtype: type = float, allocate: Any = np.empty) -> Array:
     """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
-    padding = _CACHE_LINE * (count * n >= _WORTH_ALIGNING)
-    buffer: Array = allocate(count * n + padding, dtype)
-    start = padding and -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
-    return buffer[start : start + count * n].reshape(count, n)
+    size = count * n
+    buffer: Array = (
+        aligned(size, dtype, allocate) if size >= _WORTH_ALIGNING else allocate(size, dtype)
+    )
+    return buffer.reshape(count, n)
 
 
 def zero_rows(count: int, n: int, dtype: type = float) -> Array:

@@ -89,8 +89,12 @@ def solve_batch(
         if settings.seconds_left:
             inputs = dense(X[block]), signs[block], intercept, settings.tol
             outputs = verdicts[block], planes[block], numbers[block]
-            room = room_to_guess(guessing * count, guessing * columns)
-            scratch = np.empty(guessing * count), room, workspace(count, width, columns)
+            guessed = (count, columns) if guessing else (0, 0)
+            scratch = (
+                np.empty(guessed[0]),
+                room_to_guess(*guessed),
+                workspace(count, width, columns),
+            )
             _solve_each(*inputs, *scratch, *outputs)
 
     if is_small(count, width) and not is_wide(count, width):

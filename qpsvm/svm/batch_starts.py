@@ -70,4 +70,4 @@ def take_guess(room: Room, lane: int, signs: Signs, intercept: bool, start: Floa
         start[i] = room[1][0, i, lane]
     finite = balance_classes(start, signs, intercept, start) < math.inf
     for i in range(len(start)):
-        start[i] = abs(start[i]) if finite else 0.0
+        start[i] = start[i] * signs[i] if finite else 0.0  # Balancing signed them.
