@@ -5,14 +5,16 @@ pivot loop is several times quicker in the space that the heavy rows leave free.
 find that space, and lose digits, so each pass measures on the rows what the next has to mend.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.factor import add_picked_rows
-from qpsvm.activeset.inverse import inverse_factor
 from qpsvm.activeset.state import ACTIVE, PIVOTS, SIZE, Dual, allocate, view_state
 from qpsvm.arrays import Floats, Indices
+from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.blocked.panels import inner_products, product
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import add, assign, dot
@@ -68,8 +70,8 @@ class _HeldFace:
     """The dual with the `held` rows as equalities, and no others but the `doubtful` ones.
 
     The held rows' mean fixes the intercept, which a step in w moves by −`centre`·step. With that
-    taken out the first of them depends on the rest, which are `lead`. `basis` spans the steps that
-    keep them all tight, and `reduced` has the doubtful rows in its coordinates. `reduce` makes
+    taken out the first of them depends on the rest, whose span is `lead`. `basis` spans the steps
+    that keep them all tight, and `reduced` has the doubtful rows in its coordinates. `reduce` makes
     those three and the loop's `buffers`, and must come before `solve`.
     """
 
@@ -96,16 +98,14 @@ class _HeldFace:
         self.doubtful = np.concatenate([self.doubtful, self._take_nearest(_NEAR)])
         chosen, rows = np.concatenate([self.held, self.doubtful]), np.empty((span, span))
         _eliminate_intercept(self.dual.rows, chosen[width - span : width], self.centre, rows)
-        gram, deadline = inner_products(rows, self.settings.deadline), self.settings.deadline
-        inverse = inverse_factor(gram, NEARLY_DEPENDENT**2 * gram.diagonal(), deadline)
-        if inverse is None:
+        if not self._orthonormalise(rows):
             return False
-        split, self.radius = len(self.held) - self.dual.intercept, np.sqrt(gram.diagonal().max())
-        self.lead, self.inverse = rows[:split], inverse[:split, :split]
-        self.basis = np.empty((span - split, width))
-        product(inverse[split:], rows, self.basis[:, :span], deadline)
-        self.basis[:, span:] = -self.basis[:, :span] @ self.centre[:, None]
-        self.reduced = self._coordinates(self.doubtful)
+        split = len(self.held) - self.dual.intercept
+        self.lead, self.basis = rows[:split], np.empty((span - split, width))
+        self.basis[:, :span] = rows[split:]
+        self.basis[:, span:] = -rows[split:] @ self.centre[:, None]
+        self.reduced = np.tril(self.factor.lower[split:, split:])
+        self._extend()
         self.buffers = allocate(len(self.dual.rows), len(self.basis))
         self._seat(light)
         return True
@@ -122,19 +122,33 @@ class _HeldFace:
             if met or self.multipliers.min() < 0:
                 return True
             if (self.shortfalls[self.unseen] > self.dual.slack).any():
-                self.doubtful = np.concatenate([self.doubtful, more := self._take_nearest(_MORE)])
-                self.reduced = np.concatenate([self.reduced, self._coordinates(more)])
+                self.doubtful = np.concatenate([self.doubtful, self._take_nearest(_MORE)])
+                self._extend()
         return False
 
-    def _coordinates(self, picks: Indices) -> Floats:
-        out = empty_rows(len(picks), len(self.basis))
-        product(self.dual.rows[picks], self.basis.T, out, self.settings.deadline)
-        return out
+    def _orthonormalise(self, rows: Floats) -> bool:
+        """Do that in place, unless they are nearly dependent. `factor` gives the rows back."""
+        deadline = self.settings.deadline
+        gram = inner_products(rows, deadline)
+        lengths = np.sqrt(gram.diagonal())
+        with suppress(np.linalg.LinAlgError):
+            self.factor, self.radius = Cholesky(gram, deadline), lengths.max()
+            if (self.factor.lower.diagonal() > NEARLY_DEPENDENT * lengths).all():
+                self.factor.forward_rows(rows.T, deadline)
+                return True
+        return False
+
+    def _extend(self) -> None:
+        """Bring `reduced` up to date with `doubtful`."""
+        known, reduced = len(self.reduced), empty_rows(len(self.doubtful), len(self.basis))
+        reduced[:known], rows = self.reduced, self.dual.rows[self.doubtful[known:]]
+        product(rows, self.basis.T, reduced[known:], self.settings.deadline)
+        self.reduced = reduced
 
     def _seat(self, size: int) -> None:
         """The basis came of the start's light rows, in order, so they are their own triangle."""
         state = view_state(*self.buffers)
-        state.factor.triangle[:size, :size] = np.triu(self.reduced[:size, :size].T)
+        state.factor.triangle[:size, :size] = self.reduced[:size, :size].T
         np.fill_diagonal(state.factor.basis, 1.0)
         state.factor.magnitude[:] = self.radius
         state.active[:size], state.places[:size] = np.arange(size), ACTIVE
@@ -156,9 +170,10 @@ class _HeldFace:
     def _step(self) -> bool:
         """Make the held rows tight, and let the loop move from there. False if it found no way."""
         dual, state, doubtful = self.dual, view_state(*self.buffers), self.doubtful
-        led, lead, inverse = self.held[int(dual.intercept) :], self.lead, self.inverse
-        pulls = inverse @ self.shortfalls[led] @ inverse
-        step, targets = pulls @ lead, self.shortfalls[doubtful]
+        led, along_lead = self.held[int(dual.intercept) :], np.zeros(len(self.centre))
+        along_lead[: len(led)] = self.shortfalls[led]
+        move = self.factor.forward(along_lead)[: len(led)]
+        step, targets = move @ self.lead, self.shortfalls[doubtful]
         whole = np.append(step, -step @ self.centre) if dual.intercept else step
         _lower_by_scores(targets, dual.rows, doubtful, whole)
         state.multipliers[:] = state.point[:] = state.entries[:] = 0
@@ -169,10 +184,10 @@ class _HeldFace:
         changes = state.multipliers[: len(doubtful)]
         push = self._sum(doubtful[changes != 0], changes[changes != 0])
         step = push[: len(step)] - push[-1] * self.centre
-        pulls -= inverse @ (lead @ step) @ inverse
-        self.point[: len(step)] += step + pulls @ lead
+        along_lead[: len(led)] = move = move - self.lead @ step
+        self.point[: len(step)] += step + move @ self.lead
         self.multipliers[doubtful] += changes
-        self.multipliers[led] += pulls
+        self.multipliers[led] += self.factor.backward(along_lead)[: len(led)]
         self.multipliers[self.held] -= self.along * (self.border @ self.multipliers)
         return True
 

@@ -46,12 +46,14 @@ class Cholesky:
         """L⁻ᵀ vector."""
         return np.asarray(blas.dtrsv(self.lower.T, vector))
 
-    def forward_rows(self, rows: Floats) -> None:
-        """Apply `forward` to each row, in place."""
+    def forward_rows(self, rows: Floats, deadline: float) -> None:
+        """Apply `forward` to each row, in place and in either memory order. May raise OutOfTime."""
         for start, inverse in zip(
             range(0, len(self.lower), _PANEL), self.inverse_corners, strict=True
         ):
-            part = slice(start, start + _PANEL)
-            rows[:, part] = (
-                rows[:, part] - rows[:, :start] @ self.lower[part, :start].T
-            ) @ inverse.T
+            if rows.size * start > 2 * UNINTERRUPTED:
+                check_deadline(deadline)
+            part = rows[:, start : start + _PANEL]
+            known, left = self.lower[start : start + _PANEL, :start], np.empty_like(part)
+            np.subtract(part, np.matmul(rows[:, :start], known.T, out=left), out=left)
+            np.matmul(left, inverse.T, out=part)

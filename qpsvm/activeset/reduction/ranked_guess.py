@@ -105,7 +105,7 @@ class _Face:
         gram, split = inner_products(rows, deadline), len(held)
         self.factor = Cholesky(gram[:split, :split].copy(), deadline)
         self.overlaps = gram[split:, :split]
-        self.factor.forward_rows(self.overlaps)
+        self.factor.forward_rows(self.overlaps, deadline)
         left = gram[split:, split:] - self.overlaps @ self.overlaps.T
         self.remainders = pivoted_rows(left, NULL_VALUE, deadline)
 
