@@ -54,7 +54,8 @@ class Bound(Generic[Result]):
     def call(self, *numbers: float) -> Result:
         """The kernel's result."""
         result = self._compiled(*self._leading, *numbers)
-        version, *others = cast(Any, self._compiled).overloads.values()
+        # An OrderedDict's own `values` would hash every signature, which takes 8 µs.
+        version, *others = dict.values(cast(Any, self._compiled).overloads)
         if not others:
             vars(self)["call"] = partial(version.entry_point, *self._leading)
         return result
