@@ -4,7 +4,7 @@ from time import perf_counter
 
 import numpy as np
 
-from qpsvm.activeset.loop import INFEASIBLE, OPTIMAL, pivot
+from qpsvm.activeset.loop import INFEASIBLE, OPTIMAL, pivot, refine
 from qpsvm.activeset.state import PIVOTS, Dual, State, unpack, view_state
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import kernel
@@ -66,4 +66,7 @@ def _resume(
     budget: int,
 ) -> int:
     dual = Dual(rows, targets, lower, upper, intercept, slack)
-    return pivot(dual, unpack(floats, integers), budget, True)
+    state = unpack(floats, integers)
+    outcome = pivot(dual, state, budget, True)
+    refine(dual, state, outcome)
+    return outcome

@@ -21,17 +21,17 @@ _MEASURE_EVERY = 32
 
 
 @subkernel
-def pivot(dual: Dual, state: State, budget: int, refined: bool) -> int:
+def pivot(dual: Dual, state: State, budget: int, corrected: bool) -> int:
     """Pivot until OPTIMAL, INFEASIBLE (see `state.ray`), or PAUSED after `budget` pivots.
 
     Between calls the targets may change, rows may be appended and resting rows with a zero
     multiplier may change: the loop resumes from the factor that it has.
-    Unless `refined`, the outcome keeps the rounding that its pivots made.
+    Unless `corrected`, the point keeps the rounding that its pivots made. See also `refine`.
     """
     counters = state.counters
     stop = counters[PIVOTS] + budget
     refresh_below = math.inf
-    corrections, measured = _MAX_CORRECTIONS * refined, counters[PIVOTS]
+    corrections, measured = _MAX_CORRECTIONS * corrected, counters[PIVOTS]
     off_face = _measure_face(dual, state) != 0
     set_ranges(dual, state)
     while True:
@@ -47,20 +47,15 @@ def pivot(dual: Dual, state: State, budget: int, refined: bool) -> int:
             corrections -= 1
             if corrections >= 0 and _measure_face(dual, state) > score_noise(state):
                 continue
-            break
+            return OPTIMAL
         if counters[PIVOTS] >= stop:
             return PAUSED
         if counters[PIVOTS] >= measured + _MEASURE_EVERY:
             measured = counters[PIVOTS]
             _measure_face(dual, state)
         if not _admit(dual, state, row):
-            break
+            return INFEASIBLE
         set_range(dual, state, row)
-    optimal = row < 0
-    if refined:
-        weights, share = (state.multipliers, 1.0) if optimal else (state.ray, 0.0)
-        _refine(dual, state, weights, share)
-    return OPTIMAL if optimal else INFEASIBLE
 
 
 @subkernel
@@ -216,8 +211,11 @@ def _aim_exchange(dual: Dual, state: State, row: int) -> tuple[float, bool]:
 
 
 @subkernel
-def _refine(dual: Dual, state: State, weights: Floats, share: float) -> None:
-    """Correct the active rows' `weights` so that rowsᵀweights is `share` of the point."""
+def refine(dual: Dual, state: State, outcome: int) -> None:
+    """Correct the multipliers so that they sum the rows to the point, or a ray's to zero."""
+    if outcome == PAUSED:
+        return
+    weights, share = (state.multipliers, 1.0) if outcome == OPTIMAL else (state.ray, 0.0)
     size, error = state.counters[SIZE], state.factor.remainder
     assign(error, share, state.point)
     if dual.intercept:

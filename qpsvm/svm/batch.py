@@ -82,20 +82,16 @@ def solve_batch(
     X, classes, signs = _read(X, y)
     problems, count, width = X.shape
     verdicts = np.full(problems, UNDECIDED)
-    planes, numbers = np.full((problems, 2, width), np.nan), np.full((problems, 4), np.nan)
+    planes, numbers = np.empty((2, problems, width)), np.empty((4, problems))
     guessing, columns = guess_pays(problems, count, width), width + intercept
 
     def work(block: slice) -> None:
         if settings.seconds_left:
             inputs = dense(X[block]), signs[block], intercept, settings.tol
-            outputs = verdicts[block], planes[block], numbers[block]
+            outputs: tuple[Any, ...] = verdicts[block], *planes[:, block], tuple(numbers[:, block])
             guessed = (count, columns) if guessing else (0, 0)
-            scratch = (
-                np.empty(guessed[0]),
-                room_to_guess(*guessed),
-                workspace(count, width, columns),
-            )
-            _solve_each(*inputs, *scratch, *outputs)
+            start, room = np.empty(guessed[0]), room_to_guess(*guessed)
+            _solve_each(*inputs, start, room, workspace(count, width, columns), *outputs)
 
     if is_small(count, width) and not is_wide(count, width):
         group = PACK if guessing else 1
@@ -103,15 +99,15 @@ def solve_batch(
         map_in_threads(work, [slice(first, first + size) for first in range(0, problems, size)])
     for i in np.flatnonzero(verdicts == UNDECIDED):
         try:
-            status = _solve_one(X[i], signs[i], intercept, settings, planes[i], numbers[i])
+            status = _solve_one(X[i], signs[i], intercept, settings, planes[:, i], numbers[:, i])
         except InputError as error:
             raise InputError(f"in problem {i}: {error}") from None
         verdicts[i] = _STATUSES.index(status)
-    b, margin, gap, centre_score = np.ascontiguousarray(numbers.T)
+    unsolved = np.flatnonzero(verdicts != OPTIMAL)
+    planes[:, unsolved] = numbers[:, unsolved] = np.nan
+    (centre, w), (b, margin, gap, centre_score) = planes, numbers
     statuses = np.array(_STATUSES, str)[verdicts]
-    return Batch(
-        planes[:, 1].copy(), b, margin, gap, planes[:, 0].copy(), centre_score, statuses, classes
-    )
+    return Batch(w, b, margin, gap, centre, centre_score, statuses, classes)
 
 
 def _read(X: Any, y: Any) -> tuple[Array, Array, Signs]:
@@ -156,8 +152,9 @@ def _solve_each(
     room: Room,
     memory: tuple[Floats, Indices, Floats, Indices],
     verdicts: Indices,
-    planes: Floats,
-    numbers: Floats,
+    centres: Floats,
+    normals: Floats,
+    numbers: tuple[Floats, ...],
 ) -> None:
     """`start` is scratch, and empty if there is to be no guess."""
     centre, w = memory[2][: X.shape[2]], memory[2][X.shape[2] : 2 * X.shape[2]]
@@ -167,14 +164,14 @@ def _solve_each(
                 guess_pack(X[i:], signs[i:], intercept, room)
             take_guess(room, i % PACK, signs[i], intercept, start)
             prefetch(X[min(i + PACK, len(X) - 1)])
-        summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, start, *memory)
+        summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, False, start, *memory)
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
         if verdict == OPTIMAL and not proves(gap, violation, rounding, tol):
             continue
         verdicts[i] = verdict
         if verdict == OPTIMAL:
-            assign(planes[i, 0], 1.0, centre)
-            assign(planes[i, 1], 1.0, w)
-            numbers[i, _B], numbers[i, _MARGIN] = offset - dot(w, centre), 1 / norm
-            numbers[i, _GAP], numbers[i, _CENTRE_SCORE] = gap, offset
+            assign(centres[i], 1.0, centre)
+            assign(normals[i], 1.0, w)
+            numbers[_B][i], numbers[_MARGIN][i] = offset - dot(w, centre), 1 / norm
+            numbers[_GAP][i], numbers[_CENTRE_SCORE][i] = gap, offset

@@ -12,7 +12,7 @@ import numpy as np
 
 from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.factor import add_picked_rows
-from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot
+from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot, refine
 from qpsvm.activeset.state import (
     CAPACITY,
     PIVOTS,
@@ -128,7 +128,18 @@ def solve_directly(
     if C is None and descent_pays(count, width + 1):
         start = _guess(X, signs, intercept, floats)
     verdict, n_support, n_on_margin, pivots, offset, norm, lowest, evidence = solve_small(
-        X, points, signs, C or math.inf, intercept, tol, start, floats, integers, values, lists
+        X,
+        points,
+        signs,
+        C or math.inf,
+        intercept,
+        tol,
+        True,
+        start,
+        floats,
+        integers,
+        values,
+        lists,
     )
     support, alpha = lists[:n_support], values[2 * width : 2 * width + n_support]
     if verdict != OPTIMAL:
@@ -189,6 +200,7 @@ def solve_small(
     cost: float,
     intercept: bool,
     tol: float,
+    exact_alpha: bool,
     start: Floats,
     floats: Floats,
     integers: Indices,
@@ -197,6 +209,7 @@ def solve_small(
 ) -> Summary:
     """Pivot on `points`, which are X or have its inner products, and weigh the answer against X.
 
+    The certificate feels only the square of α's rounding, so `exact_alpha` is for whoever keeps it.
     `start` has feasible multipliers for a hard margin, or is empty.
     `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
     its middle the rows on the margin. `floats` ends up beginning with the signed scores.
@@ -215,6 +228,8 @@ def solve_small(
     budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * count * (cost < math.inf)
     _start_at(start, rows, state, lists, alpha)
     outcome = pivot(dual, state, budget, True)
+    if exact_alpha or outcome == INFEASIBLE:
+        refine(dual, state, outcome)
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])
     total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)

@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple
 
 from qpsvm.activeset.factor import add_rows
-from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, release
+from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, refine, release
 from qpsvm.activeset.pricing import score
 from qpsvm.activeset.reduction.narrow import Nearby, gather, measure_gaps, renumber, view_nearby
 from qpsvm.activeset.state import ACTIVE, LISTED, PIVOTS, RESTING, SIZE, Dual, State, unpack
@@ -149,6 +149,8 @@ def _pivot_and_move(
     state.counters[LISTED] = 0
     if listed:
         renumber(state, nearby.origins)
+    else:
+        refine(dual, state, outcome)
     if outcome == OPTIMAL and _ran_away(dual, state):
         outcome = RAN_AWAY
     if (listed and outcome != OPTIMAL) or (outcome == PAUSED and phase != CUT_SHORT):
