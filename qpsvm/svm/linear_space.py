@@ -146,11 +146,14 @@ class LinearSpace(NamedTuple):
         count, width = block.shape
         if not sparse.issparse(block):
             return self._dense_centre(block, np.arange(count), working, effort)
-        centre, full = np.zeros(width), np.bincount(block.indices, minlength=width) == count
-        if self.intercept and len(columns := np.flatnonzero(full)):
-            part = dense(block[:, columns])
+        centre = np.zeros(width)
+        if not self.intercept:
+            return centre
+        full = np.flatnonzero(np.bincount(block.indices, minlength=width) == count)
+        if len(full):
+            part = dense(block[:, full])
             far = np.abs(part[0]) > np.ptp(part, axis=0)
-            centre[columns[far]] = self._centre(part, working, effort)[far]
+            centre[full[far]] = self._centre(part, working, effort)[far]
         return centre
 
     def _dense_centre(self, X: Floats, at: Indices, working: WorkingSet, effort: Effort) -> Floats:
