@@ -75,6 +75,8 @@ CANCELLATION = 1e3
 REFINED = 1e-11
 # and until they are this share of a tighter tolerance, so that they pass however they are summed.
 HEADROOM = 0.1
+# Rounds that stall this near, beside the terms, go to the exact finish before a ray is sought.
+NEARLY_OPTIMAL = 1e-7
 # A narrow round leaves alone a residual that is this small beside its terms.
 STATIONARY = 16 * ROUNDING
 # An entry of x that a step cancels down to this share was heading for zero exactly.
@@ -84,21 +86,55 @@ VANISHED = 1e-13
 RUNAWAY = 1e8
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
-# Under this, small residuals still leave x inaccurate, and it gets one more round of refinement.
-WEAK_PIVOT = 1e-5
 # Proximal weights to try in turn, in balanced units. Large ones are slow; small ones lose digits.
 PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12)
 COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
-# What a Farkas vector or a ray may leave of each sum that must vanish, relative to its terms.
-RAY_RESIDUAL = 1e-13
-# The sum that must be negative has to beat that residual, or rounding, by this factor.
-RAY_MARGIN = 1e3
+# In a Farkas vector or a ray, the sum that must be negative beats the rounding in those that must
+# vanish by this factor.
+RAY_MARGIN = 16.0
+# A right-hand side this small, beside 1 or beside its row at a typical x, may stand for 0.
+RHS_NOISE = 64 * ROUNDING
 # Polishing may overrule another backend's Farkas vector if its margin is thinner than this.
 THIN_PROOF = 1e-7
 # Shares of a ray's largest entry under which, in turn, entries are tried as noise.
-RAY_NOISE = (1e-12, 1e-8, 1e-5)
-# Singular values of an equilibrated system that count as zero, in cleaning rays and in gradients.
+RAY_NOISE = (0.0, 1e-12, 1e-8, 1e-5)
+# Singular values of an equilibrated system that count as zero, in guesses.
 NULL_VALUE = 1e-10
+
+# The exact finish
+
+# The relative error in the objective that `optimal` allows.
+OBJECTIVE_ACCURACY = 1e-6
+# A face is solved exactly once its residuals are this small beside their own terms, which leaves
+# six digits of x at a condition number of 1e14,
+EXACT_RESIDUAL = 1e-20
+# and its steps this small beside the solution, which shows that they are not a drift.
+SETTLED_STEP = 1e-12
+# The rounding in twofold sums, relative to the largest terms of their kind.
+TWOFOLD_NOISE = 1e-28
+# The terms of a leftover count as at least this share of the largest of their kind.
+NOISE_FLOOR = 1e-8
+# x and the multipliers each count as at least this share of the other, in balanced units.
+OTHER_BLOCK = 1e-10
+# The ridges to try on an equilibrated KKT matrix. The first needs no row exchanges, the second is
+# just above rounding, and the last only keeps pivots from being 0.
+RIDGES = (1e-9, 1e-14, 1e-32)
+# The factor that makes an LU factorisation take its pivots from the rows before P.
+ROWS_FIRST = 2.0**-13
+# An equilibrated face that curves less than this along its drift is singular.
+FLAT = 1e-15
+# A variable's curvature sets its unit down to this share of its slope, or of a typical curvature.
+LEAST_CURVATURE = 1e-12
+# A row that must stay tight adds this multiple of P's diagonal, in looking for a downward curve.
+HELD_WEIGHT = 1e3
+# A round's answer needs no finish if its estimated errors are this small, beside x and the objective.
+SURE = 1e-9
+# So that an offset buys no slack, the error in x must also be this small beside the step that the
+# rows forced. If they forced none, the range of x's entries serves, up to this length.
+SURE_OF_STEP, LONGEST_RANGE = 1e-8, 10.0
+# An entry of P is all rounding within this share of its largest, if it is also within this share of
+# a typical entry of its diagonal, so that one huge weight excuses nothing.
+ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6
 
 # Maximum margins. Scores are 1 on the margin, so these need no scale.
 

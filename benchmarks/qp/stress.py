@@ -5,13 +5,13 @@ Data are small integers, and are scaled only by powers of two, so every planted 
 
 from collections import Counter
 from dataclasses import dataclass, field
-from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 
 import qpsvm
+from benchmarks.qp.rational import exact, solve_exactly
 
 NAMES = ("P", "q", "G", "h", "A", "b", "lb", "ub")
 ACCURACY = 1e-6
@@ -197,7 +197,9 @@ def unbounded(rng):
     if rng.random() < 0.3:  # A P that is flat along the ray only up to rounding.
         root = rng.standard_normal((rng.integers(1, 2 * len(ray)), len(ray)))
         root[:, 0] -= root @ ray
-        data["P"] = root.T @ root * (len(ray) > 1)
+        data["P"] = P = root.T @ root * (len(ray) > 1)
+        while exact(ray) @ exact(P) @ exact(ray) > 0:  # A definite P would have an optimum.
+            P[np.diag_indices(len(P))] = np.nextafter(P.diagonal(), 0)
     return Case("unbounded", data, "unbounded")
 
 
@@ -213,26 +215,15 @@ def tiny(rng):
 
 def exact_optimum(P, q, G, h):
     """Try every active set in exact arithmetic. None means that the rows are infeasible."""
-    P, q, G, h = (np.frompyfunc(Fraction, 1, 1)(array) for array in (P, q, G, h))
+    P, q, G, h = map(exact, (P, q, G, h))
     n = len(q)
     for size in range(n + 1):
         for rows in map(list, combinations(range(len(h)), size)):
             kkt = np.block([[P, G[rows].T], [G[rows], np.zeros((size, size), int)]])
-            found = _eliminate(np.column_stack([kkt, np.concatenate([-q, h[rows]])]))
+            found = solve_exactly(kkt, np.concatenate([-q, h[rows]]))
             if found is not None and (found[n:] >= 0).all() and (G @ found[:n] <= h).all():
                 return found[:n].astype(float)
     return None
-
-
-def _eliminate(table):
-    """Gauss-Jordan elimination. P is definite, so a zero pivot means dependent rows."""
-    for i in range(len(table)):
-        if table[i, i] == 0:
-            return None
-        row = table[i] / table[i, i]
-        table = table - np.outer(table[:, i], row)
-        table[i] = row
-    return table[:, -1]
 
 
 def _violation(data, x):

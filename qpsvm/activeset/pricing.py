@@ -60,6 +60,8 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     Pass infinity when there is no shortlist yet.
     """
     prices, count = state.prices, len(dual.rows)
+    if count == 0:
+        return -1, math.inf
     asked = state.counters[LISTED]
     listed = padded(asked if asked else min(_SHORTLIST + _PER_COLUMN * len(state.point), _LONGEST))
     noise = score_noise(state)

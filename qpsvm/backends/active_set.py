@@ -1,7 +1,6 @@
 """qpsvm's own solver behind the backend protocol, for code that treats all backends alike."""
 
 from qpsvm.activeset.reduction.solver import solve_once
-from qpsvm.activeset.reduction.start import start_near
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import RawSolution
@@ -9,6 +8,7 @@ from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack, stacked_rows
+from qpsvm.qp.start import start_near
 
 
 class ActiveSetBackend:

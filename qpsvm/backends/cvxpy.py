@@ -48,8 +48,10 @@ class CVXPYBackend:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
-            if _blames_options(error, options):
-                raise InputError(f"{solver} refused the options {options}: {error}") from None
+            # A solver that ran reports a status, so an exception means that it never started.
+            if isinstance(error, Exception) and not isinstance(error, TimeoutError | MemoryError):
+                what = f"the problem or the options {options}" if options else "the problem"
+                raise InputError(f"CVXPY's solver {solver} refused {what}: {error!r}") from None
             return RawSolution(unfinished(settings, 0), native_status=repr(error))
         claim = _read(answer, problem, rows, settings)
         return claim._replace(x=ray) if unbounded else claim
@@ -64,8 +66,9 @@ def _installed(solver: object) -> str:
 
 def _model(qp: QP, rows: Rows) -> Any:
     x = cvxpy.Variable(len(qp.q))
-    # QP has checked P, and CVXPY's own check refuses singular matrices.
-    objective = cvxpy.quad_form(x, sparse.csc_array(qp.P), assume_PSD=True) / 2 + qp.q @ x
+    objective, P = qp.q @ x, sparse.csc_array(qp.P)
+    if P.count_nonzero():  # QP has checked P, and CVXPY's own check refuses singular matrices.
+        objective += cvxpy.quad_form(x, P, assume_PSD=True) / 2
     return cvxpy.Problem(cvxpy.Minimize(objective), _constraints(x, rows, rows.rhs))
 
 
@@ -114,11 +117,6 @@ def _native_options(solver: str, settings: Settings) -> dict[str, Any]:
         "HIGHS": {"qp_iteration_limit": steps, "time_limit": seconds},
     }.get(solver, {})
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _blames_options(error: BaseException, options: dict[str, Any]) -> bool:
-    """Each solver has its own exception for a bad option, but all of them name it."""
-    return any(str(name) in str(error) for name in options)
 
 
 def _read(answer: Any, problem: Any, rows: Rows, settings: Settings) -> RawSolution:

@@ -40,11 +40,16 @@ class Cholesky:
 
     def forward(self, vector: Floats) -> Floats:
         """L⁻¹ vector."""
-        return np.asarray(blas.dtrsv(self.lower.T, vector, trans=1))
+        return self._solved(vector, True)
 
     def backward(self, vector: Floats) -> Floats:
         """L⁻ᵀ vector."""
-        return np.asarray(blas.dtrsv(self.lower.T, vector))
+        return self._solved(vector, False)
+
+    def _solved(self, vector: Floats, forward: bool) -> Floats:
+        if not len(vector):  # BLAS refuses an empty one.
+            return vector.copy()
+        return np.asarray(blas.dtrsv(self.lower.T, vector, trans=forward))
 
     def forward_rows(self, rows: Floats, deadline: float) -> None:
         """Apply `forward` to each row, in place and in either memory order. May raise OutOfTime."""

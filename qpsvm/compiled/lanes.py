@@ -56,9 +56,13 @@ class Lanes:
         """The square root in each lane."""
         return self._mapped("sqrt")
 
-    def _mapped(self, function: str) -> "Lanes":
+    def fused(self, factor: "Lanes", addend: "Lanes") -> "Lanes":
+        """self × factor + addend, rounded once on every processor."""
+        return self._mapped("fma", factor.value, addend.value)
+
+    def _mapped(self, function: str, *others: Any) -> "Lanes":
         name = f"llvm.{function}.v{self.count}{self.value.type.element.intrinsic_name}"
-        return Lanes(self.builder, _call(self.builder, name, self.value.type, self.value))
+        return Lanes(self.builder, _call(self.builder, name, self.value.type, self.value, *others))
 
     def maximum(self, other: "Lanes") -> "Lanes":
         """The larger in each lane."""

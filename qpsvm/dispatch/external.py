@@ -1,20 +1,22 @@
 """One run of another solver: condition the problem, call the backend, and judge what comes back."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.reduction.start import Start
 from qpsvm.arrays import Floats
 from qpsvm.backends.adapting import unfinished
 from qpsvm.backends.protocol import Backend, RawSolution
+from qpsvm.compiled.twofold import affine
 from qpsvm.errors import InputError
 from qpsvm.qp.certificate import EXCESS, X, certify
-from qpsvm.qp.rays import beyond_rounding, prove_infeasible, prove_unbounded
+from qpsvm.qp.rays import prove_infeasible, prove_unbounded
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
+from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import CHECKER_AIM, FAR_BOUND
 
@@ -27,31 +29,45 @@ class Opinion(NamedTuple):
     start: Start | None
 
 
+class Pose(Enum):
+    """How a backend gets the problem."""
+
+    balanced = "in units where its numbers are near 1, and without its far bounds"
+    centred = "the same, but as a step from the last answer, which removes offsets"
+    as_given = "as the caller gave it"
+
+
 def consult(
-    backend: Backend, stack: Stack, settings: Settings, start: Start | None, balanced: bool
+    backend: Backend, stack: Stack, settings: Settings, start: Start | None, pose: Pose
 ) -> Opinion:
-    """Ask about the `balanced` problem without its far bounds, or insist on the one as given."""
-    balance = equilibrate(stack)
-    unchanged = Scaling(np.ones(stack.layout.n), np.ones(stack.count), 1.0)
-    posed = _Posed(stack, balance if balanced else unchanged, FAR_BOUND if balanced else np.inf)
+    """Ask a backend, and judge its answer by the residuals alone."""
+    posed = _Posed(stack, pose, start)
     tol, atol = CHECKER_AIM * settings.tol, CHECKER_AIM * settings.atol
-    if balanced:  # There the sizes are about 1, and atol is in the wrong units.
-        tol, atol = max(tol, atol * min(balance.objective, 1.0)), 0.0
+    if pose is not Pose.as_given:  # There the sizes are about 1, and atol is in the wrong units.
+        tol, atol = max(tol, atol * min(posed.scaling.objective, 1.0)), 0.0
     aim = settings._replace(tol=tol, atol=atol)
     raw = backend.solve(posed.stack.problem(), aim, None if start is None else posed.encode(start))
-    answer, found = _judged(stack, balance, raw, *posed.decode(raw), settings)
+    answer, found = _judged(stack, posed, raw, settings)
     answer.iterations = int(raw.iterations)
     return Opinion(answer, str(raw.native_status or raw.status), found)
 
 
 class _Posed:
-    """A stack in the units of `scaling`, without the inequalities that are `far` away."""
+    """A stack for x − `origin` in the units of `scaling`. `balance` has its natural units."""
 
-    def __init__(self, stack: Stack, scaling: Scaling, far: float) -> None:
-        self.original, self.scaling = stack, scaling
-        whole, layout = scaling.apply(stack), stack.layout
+    def __init__(self, stack: Stack, pose: Pose, start: Start | None) -> None:
+        layout = stack.layout
+        self.origin = np.zeros(layout.n)
+        if pose is Pose.centred and start is not None:
+            self.origin = start.x
+            stack, self.balance = centred(stack, start)
+        else:
+            self.balance = equilibrate(stack)
+        unchanged = Scaling(np.ones(layout.n), np.ones(stack.count), 1.0)
+        self.scaling = unchanged if pose is Pose.as_given else self.balance
+        whole = self.scaling.apply(stack)
         limits = whole.rhs[layout.ub :]
-        limits[limits >= far] = np.inf
+        limits[limits >= (np.inf if pose is Pose.as_given else FAR_BOUND)] = np.inf
         self.kept = whole.rhs < np.inf
         self.kept[: layout.G] = True
         self.stack = whole.select(self.kept)
@@ -60,11 +76,13 @@ class _Posed:
         units, rows, objective = self.scaling
         multipliers = self.stack.admissible((start.multipliers * objective / rows)[self.kept])
         return RawSolution(
-            Status.inaccurate, start.x / units, *self.stack.layout.split(multipliers)
+            Status.inaccurate,
+            (start.x - self.origin) / units,
+            *self.stack.layout.split(multipliers),
         )
 
     def decode(self, raw: RawSolution) -> tuple[Floats | None, Floats]:
-        """The backend's primal vector and multipliers in the caller's units."""
+        """The backend's step or ray, and its multipliers, in the caller's units."""
         if not isinstance(raw, RawSolution):
             raise InputError(f"a backend must return a RawSolution, not {type(raw).__name__}")
         n, p, _, G = self.stack.layout
@@ -74,6 +92,13 @@ class _Posed:
         multipliers = np.zeros(len(rows))
         multipliers[self.kept] = self.stack.join(*duals)
         return None if x is None else x * units, multipliers * rows / objective
+
+
+def centred(stack: Stack, start: Start) -> tuple[Stack, Scaling]:
+    """The QP in the step from `start`, and its natural units."""
+    q, rhs = affine(stack.P, start.x, stack.q).values, -affine(stack.matrix, start.x, -stack.rhs)[0]
+    moved = Stack(stack.P, q, stack.matrix, rhs, stack.layout)
+    return moved, equilibrate(moved, quantile=0.75)
 
 
 def _returned(name: str, value: Any, length: int) -> Floats | None:
@@ -96,31 +121,26 @@ def _certified(stack: Stack, x: Floats, multipliers: Floats, settings: Settings)
 
 
 def _judged(
-    stack: Stack,
-    balance: Scaling,
-    raw: RawSolution,
-    x: Floats | None,
-    multipliers: Floats,
-    settings: Settings,
+    stack: Stack, posed: _Posed, raw: RawSolution, settings: Settings
 ) -> tuple[Answer, Start | None]:
     """A claim only says which proof to try, and a limit counts only if the caller set it."""
+    (x, multipliers), balance = posed.decode(raw), posed.balance
     undecided = unfinished(settings, raw.iterations)
     if raw.status == Status.infeasible:
         proof = prove_infeasible(stack, balance, multipliers)
-        proof = proof if proof and beyond_rounding(stack, balance, proof.vector) else None
         return Answer(Status.infeasible if proof else undecided, proof=proof), None
     if x is None:
         return Answer(undecided), None
     if raw.status == Status.unbounded:
         proof = prove_unbounded(stack, balance, x)
         return Answer(Status.unbounded if proof else undecided, proof=proof), None
-    point = _certified(stack, x, multipliers, settings)
+    point = _certified(stack, posed.origin + x, multipliers, settings)
     x, multipliers = np.split(point[X:], [len(x)])
     room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
     binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True
     # Very far out, rounding hides that there is no optimum, from the checker and from the polish.
-    near = abs(x / balance.units).max() < FAR_BOUND
+    near = abs((x - posed.origin) / balance.units).max() < FAR_BOUND
     passed = point[EXCESS] <= 1 and (near or raw.status == Status.optimal)
     status = Status.optimal if passed else undecided
     start = Start(x, np.where(binding, multipliers, 0.0), binding)

@@ -7,20 +7,21 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.reduction.solver import solve_once
-from qpsvm.activeset.reduction.start import Start, start_near
 from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
-from qpsvm.dispatch.external import consult
+from qpsvm.dispatch.external import Pose, consult
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.certificate import quietly
+from qpsvm.qp.finish import finish, meets_atol
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer, Info, Solution
 from qpsvm.qp.stack import Stack, stacked_rows
+from qpsvm.qp.start import Start, start_near
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import THIN_PROOF
 
@@ -32,16 +33,19 @@ _SMALL, _SPARSE = 500, 0.05
 _LAST_RESORT = 3000
 # The scaled copies here, and a solver's own matrices and factor, before any fill-in.
 _BYTES_PER_NONZERO = 160
+_POSES = Pose.balanced, Pose.centred, Pose.centred, Pose.as_given
 
 
 class Route(NamedTuple):
-    """The backends to try in turn, how to store the stack, and which of their answers to polish."""
+    """The backends to try in turn, how to store the stack, and how to polish their answers."""
 
     backends: tuple[str | Backend, ...]
     is_own: bool  # Whether the active-set solver goes first.
     dense: bool
-    polish_successes: bool
-    polish_failures: bool
+    polish: bool
+    # Whether the active-set solver is the quicker way to polish, and whether it is a way at all.
+    quick: bool
+    possible: bool
 
 
 class Result(NamedTuple):
@@ -78,7 +82,7 @@ def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
     elif not fits:
         require_room(n, rows)
     dense = is_own or (quick and not qp.is_sparse)
-    return Route(backends, is_own, dense, polish and quick, polish and possible)
+    return Route(backends, is_own, dense, polish, quick, possible)
 
 
 def follow(
@@ -129,56 +133,57 @@ def _attempt(
         return Result(
             answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
         )
-    # Where dense factors are slow, a second try is cheaper than polishing a failure.
-    thrifty = route._replace(polish_failures=route.polish_successes)
-    first = _external(backend, thrifty, stack, settings, start, balanced=True)
-    if first.answer.status is not Status.inaccurate:
-        return first
-    settings = settings.after(first.info.iterations)
-    second = _external(backend, route, stack, settings, first.start, balanced=False)
-    best, one, two = _better(first, second), first.info, second.info
-    both = best.info._replace(
-        iterations=one.iterations + two.iterations,
-        polish_pivots=one.polish_pivots + two.polish_pivots,
-        solve_time=one.solve_time + two.solve_time,
-        polish_time=one.polish_time + two.polish_time,
-    )
-    return best._replace(info=both)
+    best, spent, tried = None, np.zeros(4), start
+    for pose in _POSES if route.polish else (Pose.balanced, Pose.as_given):
+        if pose is Pose.centred and tried is None:
+            continue
+        # Where dense factors are slow, further tries are cheaper than pivoting from a failure.
+        pivots = route.polish and (route.quick or (route.possible and pose is Pose.as_given))
+        result = _external(backend, stack, settings.after(int(spent[0])), tried, pose)
+        result = _polished(result, stack, settings, pivots) if route.polish else result
+        best, tried = result if best is None else _better(best, result), result.start
+        spent += result.info[2:]
+        if best.answer.status is not Status.inaccurate:
+            break
+    assert best is not None
+    totals = int(spent[0]), int(spent[1]), float(spent[2]), float(spent[3])
+    return best._replace(info=Info(*best.info[:2], *totals))
 
 
 def _external(
-    backend: str | Backend,
-    route: Route,
-    stack: Stack,
-    settings: Settings,
-    start: Start | None,
-    balanced: bool,
+    backend: str | Backend, stack: Stack, settings: Settings, start: Start | None, pose: Pose
 ) -> Result:
-    """One run of another solver, and its polish."""
+    """One run of another solver."""
     name, instance = resolve_backend(backend)
     began = perf_counter()
-    answer, words, found = consult(instance, stack, settings, start, balanced)
-    ended = perf_counter()
-    result = Result(answer, Info(name, words, answer.iterations, 0, ended - began, 0.0), found)
-    if not _needs_polish(answer, route):
+    answer, words, found = consult(instance, stack, settings, start, pose)
+    return Result(
+        answer, Info(name, words, answer.iterations, 0, perf_counter() - began, 0.0), found
+    )
+
+
+def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) -> Result:
+    """The exact finish of another solver's answer, after the active-set solver's if it `pivots`."""
+    (answer, info, found), began = result, perf_counter()
+    if answer.status not in (_OPTIMAL, Status.inaccurate, Status.infeasible):
         return result
     if found is not None and not found.multipliers.any():
         found = start_near(stack, found.x, found.multipliers)
     # max_iter is in the backend's unit, so only the deadline binds the polish.
-    polished = _solve_own(stack, settings._replace(max_iter=None), found)
-    info = result.info._replace(
-        polish_pivots=polished.iterations, polish_time=perf_counter() - ended
-    )
+    settings, polished = settings._replace(max_iter=None), None
+    if answer.point is not None and not meets_atol(answer.point, settings):
+        answer.status = Status.inaccurate
+    if pivots:
+        polished = _solve_own(stack, settings, found)
+    elif answer.point is not None and answer.binding is not None:
+        polished = finish(stack, answer.point, answer.binding, settings)
+    if polished is None:
+        return result
+    info = info._replace(polish_pivots=polished.iterations, polish_time=perf_counter() - began)
     firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
     if firm and polished.status is not Status.infeasible:
         return result._replace(info=info)
     return _better(result, Result(polished, info, found))._replace(info=info)
-
-
-def _needs_polish(answer: Answer, route: Route) -> bool:
-    if answer.status in (Status.optimal, Status.infeasible):
-        return route.polish_successes
-    return answer.status is Status.inaccurate and route.polish_failures
 
 
 def _solve_own(stack: Stack, settings: Settings, start: Start | None) -> Answer:
@@ -193,7 +198,7 @@ def _confirmed(
     found = _attempt(backend, route, feasibility(stack, equilibrate(stack)), settings, None).answer
     if found.status is Status.optimal:
         return Result(Answer(Status.unbounded, found.point, proof=ray.answer.proof), ray.info)
-    return Result(Answer(found.status, proof=found.proof), ray.info)
+    return Result(Answer(found.status, proof=found.proof, cause=found.cause), ray.info)
 
 
 def _better(earlier: Result, later: Result) -> Result:
@@ -203,7 +208,7 @@ def _better(earlier: Result, later: Result) -> Result:
     if earlier.answer.decided:
         return earlier
     best = earlier if earlier.answer.excess < later.answer.excess else later
-    best.answer.status = later.answer.status
+    best.answer.status, best.answer.cause = later.answer.status, later.answer.cause
     return best
 
 

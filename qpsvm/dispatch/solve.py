@@ -12,11 +12,11 @@ from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
 from qpsvm.dispatch.routing import OWN, check_backend, choose_route, follow
 from qpsvm.dispatch.warm_start import as_start
+from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.problem import trusted_qp, validated
 from qpsvm.qp.settings import checked_settings
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.validation import check_semidefinite
 
 _QUICKLY_READ = 1_000_000
 

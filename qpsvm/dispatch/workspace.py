@@ -12,7 +12,6 @@ from scipy import sparse
 
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
-from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
@@ -21,18 +20,14 @@ from qpsvm.blocked.panels import OutOfTime
 from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
+from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.problem import QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution
 from qpsvm.qp.stack import KEEP, Stack
+from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
-from qpsvm.qp.validation import (
-    as_matrix,
-    as_vector,
-    check_bounds,
-    check_semidefinite,
-    is_plain,
-)
+from qpsvm.qp.validation import as_matrix, as_vector, is_plain, uncrossed
 
 
 class Workspace:
@@ -200,7 +195,8 @@ class Workspace:
             return
         new = {name: as_vector(name, value, len(vectors[name])) for name, value in arrays.items()}
         lb = new.get("lb", -vectors["lb"] if "lb" in vectors else None)
-        check_bounds(lb, new.get("ub", vectors.get("ub")))
+        if (lb := uncrossed(lb, new.get("ub", vectors.get("ub")))) is not None:
+            new["lb"] = lb
         for name, vector in new.items():
             vectors[name][...] = -vector if name == "lb" else vector
 

@@ -10,7 +10,7 @@ from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.simd import abs_dot, abs_max, dot, greatest, vectorised
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
-from qpsvm.tolerances import CANCELLATION, MIXED_UNITS, SIZE_FLOOR
+from qpsvm.tolerances import CANCELLATION, EPS, MIXED_UNITS, SIZE_FLOOR
 
 
 class Certificate(NamedTuple):
@@ -28,7 +28,10 @@ class Certificate(NamedTuple):
         The largest ratio of one residual, or the gap, to the size of its terms.
     excess : float
         The largest ratio of one residual, or the gap, to `atol + tol ×` that size. The solution is
-        optimal if this is at most 1.
+        optimal only if this is at most 1.
+    x_error, objective_error : float
+        Estimates of the largest error in an entry of x, and of the error in the objective. They
+        are infinite without the exact finish.
     """
 
     primal_residual: float
@@ -36,10 +39,12 @@ class Certificate(NamedTuple):
     gap: float
     relative_error: float
     excess: float
+    x_error: float
+    objective_error: float
 
 
 # A point is one array: the fields of Certificate, the objective, x, and a multiplier for each row.
-RELATIVE_ERROR, EXCESS, OBJECTIVE, X = range(3, 7)
+GAP, RELATIVE_ERROR, EXCESS, X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, X = range(2, 9)
 
 # The lines of the two tables of products. Each TERMS line is the line before it, summed in
 # magnitudes: matrix·x by row; Px and matrixᵀ·multipliers by variable.
@@ -52,11 +57,17 @@ CURVATURE, CURVATURE_TERMS, REACTION, REACTION_TERMS = range(4)
 quietly = np.errstate(all="ignore")
 
 
-def certify(stack: Stack, x: Floats, multipliers: Floats, settings: Settings) -> Floats:
-    """The point that holds x, the multipliers and their certificate."""
+def certify(
+    stack: Stack, x: Floats, multipliers: Floats, settings: Settings, exact: bool = False
+) -> Floats:
+    """The point that holds x, the multipliers and their certificate.
+
+    Terms that cancel count in full only if these are known to be the `exact` solution, rounded.
+    """
     point = np.concatenate([np.zeros(X), x, multipliers])
     problem = stack.q, stack.rhs, stack.norms, stack.layout.ub, stack.stiffness
-    _judge(*problem, point, *products(stack, x, multipliers), settings.tol, settings.atol)
+    tables, cancellation = products(stack, x, multipliers), 1 / EPS**2 if exact else CANCELLATION
+    _judge(*problem, point, *tables, settings.tol, settings.atol, cancellation)
     return point
 
 
@@ -95,20 +106,23 @@ def _judge(
     by_variable: Floats,
     tol: float,
     atol: float,
+    cancellation: float,
 ) -> None:
-    judge(Evidence(q, rhs, norms, n_equalities, stiffness, point, by_row, by_variable, tol, atol))
+    case = Evidence(q, rhs, norms, n_equalities, stiffness, point, by_row, by_variable, tol, atol)
+    judge(case, cancellation)
 
 
 @subkernel
-def judge(case: Evidence) -> None:
+def judge(case: Evidence, cancellation: float) -> None:
     """Fill in the point's certificate and objective."""
     point = case.point
     point[RELATIVE_ERROR] = point[EXCESS] = 0.0
+    point[X_ERROR] = point[OBJECTIVE_ERROR] = math.inf
     extent, gradient, reach = _scales(case)
     point[0] = _primal_residual(case, extent)
-    point[1] = _dual_residual(case, gradient)
-    point[2] = _gap(case, SIZE_FLOOR * gradient * min(extent, reach))
-    if not point[2] + gradient < math.inf:  # Every NaN and infinity reaches one of these.
+    point[1] = _dual_residual(case, gradient, cancellation)
+    point[GAP] = _gap(case, SIZE_FLOOR * gradient * min(extent, reach), cancellation)
+    if not point[GAP] + gradient < math.inf:  # Every NaN and infinity reaches one of these.
         point[RELATIVE_ERROR] = point[EXCESS] = math.inf
 
 
@@ -158,18 +172,18 @@ def blank_row_size(rhs: Floats) -> float:
 
 
 @subkernel
-def _dual_residual(case: Evidence, gradient: float) -> float:
+def _dual_residual(case: Evidence, gradient: float, cancellation: float) -> float:
     largest, table = 0.0, case.by_variable
     for j in range(len(case.q)):
         residual = table[CURVATURE, j] + case.q[j] + table[REACTION, j]
         terms = table[CURVATURE_TERMS, j] + abs(case.q[j]) + table[REACTION_TERMS, j]
-        size = min(terms, CANCELLATION * gradient) + SIZE_FLOOR * gradient
+        size = min(terms, cancellation * gradient) + SIZE_FLOOR * gradient
         largest = max(largest, _weigh(case, residual, size))
     return largest
 
 
 @subkernel
-def _gap(case: Evidence, floor: float) -> float:
+def _gap(case: Evidence, floor: float, cancellation: float) -> float:
     x, multipliers = case.point[X : X + len(case.q)], case.point[X + len(case.q) :][: len(case.rhs)]
     quadratic = dot(x, case.by_variable[CURVATURE])
     quadratic_terms = abs_dot(x, case.by_variable[CURVATURE_TERMS])
@@ -179,7 +193,7 @@ def _gap(case: Evidence, floor: float) -> float:
         bound = math.inf
     case.point[OBJECTIVE] = quadratic / 2 + linear
     terms = quadratic_terms + linear_terms + bound_terms
-    size = min(terms, CANCELLATION * (abs(quadratic) + linear_terms)) + floor
+    size = min(terms, cancellation * (abs(quadratic) + linear_terms)) + floor
     return _weigh(case, quadratic + linear + bound, size)
 
 

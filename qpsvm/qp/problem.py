@@ -8,7 +8,8 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
-from qpsvm.qp.validation import as_matrix, as_symmetric, as_vector, check_bounds, check_semidefinite
+from qpsvm.qp.curvature import check_semidefinite
+from qpsvm.qp.validation import as_matrix, as_symmetric, as_vector, uncrossed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,5 +94,5 @@ def validated(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("q", "lb", "ub"):
         if name in new and (name == "q" or new[name] is not None):
             arrays[name] = as_vector(name, new[name], n)
-    check_bounds(arrays["lb"], arrays["ub"])
+    arrays["lb"] = uncrossed(arrays["lb"], arrays["ub"])
     return arrays

@@ -1,7 +1,8 @@
 """Proofs that a QP has no optimum: Farkas vectors and rays.
 
-Every sum is compared with its own terms, so no choice of units can make a false proof pass. Noise
-in an entry that should be zero fails that test, so a solver's vector is cleaned first.
+Every sum is taken in twofold arithmetic and compared with its own terms, so neither units nor
+offsets can make a false proof pass. Noise in an entry fails that test, so a solver's vector is
+cleaned first.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,11 +12,15 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.qp.scaling import Scaling
+from qpsvm.compiled.twofold import affine
+from qpsvm.qp.curvature import is_definite_as_stored
+from qpsvm.qp.face import Face
+from qpsvm.qp.scaling import Scaling, scaled
 from qpsvm.qp.stack import Layout, Stack
-from qpsvm.tolerances import EPS, NULL_VALUE, RAY_MARGIN, RAY_NOISE, RAY_RESIDUAL, ROUNDING
+from qpsvm.tolerances import EPS, RAY_MARGIN, RAY_NOISE, RHS_NOISE, ROUNDING, TWOFOLD_NOISE
 
-_MAX_PROJECTION_STEPS = 1000
+# A twofold factor of this many variables takes a few seconds.
+_MOST_FACTORED = 2000
 
 
 class RayCertificate(NamedTuple):
@@ -36,7 +41,7 @@ class RayCertificate(NamedTuple):
     @property
     def holds(self) -> bool:
         """Whether the residual is rounding, and the margin clearly is not."""
-        return self.residual <= RAY_RESIDUAL and self.margin > RAY_MARGIN * max(self.residual, EPS)
+        return self.residual <= ROUNDING and self.margin > RAY_MARGIN * max(self.residual, EPS)
 
 
 class Proof(NamedTuple):
@@ -46,46 +51,62 @@ class Proof(NamedTuple):
     certificate: RayCertificate
 
 
-def prove_infeasible(stack: Stack, scaling: Scaling, multipliers: Floats) -> Proof | None:
-    """A Farkas vector near `multipliers`, if there is one."""
-    balanced = scaling.apply(stack)
-    for guess in _cleaned(multipliers / scaling.rows, lambda _, __: balanced.matrix.T):
-        farkas = _normalised(stack.admissible(guess * scaling.rows))
-        bounds = np.where(farkas != 0, stack.rhs, 0.0)
-        residual = abs(_shares(stack.matrix.T, farkas)).max()
-        certificate = RayCertificate(float(residual), -float(_shares(bounds, farkas)))
-        if certificate.holds:
+def prove_infeasible(
+    stack: Stack, scaling: Scaling, multipliers: Floats, x: Floats | None = None
+) -> Proof | None:
+    """A Farkas vector near `multipliers`, if there is one. It must also rule out `x`."""
+    columns = stack.matrix.T.tocsr() if sparse.issparse(stack.P) else stack.matrix.T.copy()
+    for guess in _cleaned(stack.admissible(multipliers), scaling.rows, lambda _, __: columns):
+        farkas = stack.admissible(guess)
+        sums = affine(columns, farkas)
+        conflict, _, terms = affine(np.where(farkas != 0, -stack.rhs, 0.0)[None], farkas)
+        residual = abs(_shares(sums.values, sums.terms)).max()
+        certificate = RayCertificate(float(residual), float(_shares(conflict, terms)[0]))
+        excludes = x is None or conflict[0] > 2 * abs(sums.values) @ abs(x)
+        if certificate.holds and excludes and not is_noise(stack, scaling, farkas, conflict[0]):
             return Proof(farkas, certificate)
     return None
 
 
-def beyond_rounding(stack: Stack, scaling: Scaling, farkas: Floats) -> bool:
-    """Whether the conflict exceeds the rounding of an x of the expected size.
-
-    Computed right-hand sides such as −1e-17 make exact proofs of conflicts that nobody meant.
-    """
-    conflict = -farkas @ np.where(farkas != 0, stack.rhs, 0.0)
-    return bool(conflict > RAY_MARGIN * ROUNDING * (abs(farkas) / scaling.rows).sum())
+def is_noise(stack: Stack, scaling: Scaling, farkas: Floats, conflict: float) -> bool:
+    """Whether a conflict is only that of right-hand sides such as −1e-17, which stand for 0."""
+    sizes = np.minimum(1 / scaling.rows, np.maximum(stack.norms, 1.0))
+    return bool(conflict <= RHS_NOISE * np.linalg.norm(farkas * sizes))
 
 
 def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof | None:
     """A ray near `direction`, if there is one. It says nothing of whether any x is feasible."""
-    balanced, bounded = scaling.apply(stack), stack.rhs < np.inf
+    bounded = stack.rhs < np.inf
 
     def equations(ray: Floats, noise: float) -> Matrix:
-        tight = bounded & (balanced.matrix @ ray > -noise)
+        reach = noise * abs(ray / scaling.units).max()
+        tight = bounded & (scaling.rows * (stack.matrix @ ray) > -reach)
         tight[: stack.layout.ub] = True
-        P = balanced.P / (balanced.stiffness or 1.0)
-        return sparse.vstack([sparse.csr_array(P), sparse.csr_array(balanced.matrix[tight])])
+        stacked = sparse.vstack if sparse.issparse(stack.P) else np.vstack
+        return stacked([stack.P, stack.matrix[tight]])
 
-    for guess in _cleaned(direction / scaling.units, equations):
-        ray = _normalised(guess * scaling.units)
-        rises = _shares(stack.matrix, ray)[bounded]
-        breaches = np.concatenate([abs(_shares(stack.P, ray)), rises, -rises[: stack.layout.ub]])
-        certificate = RayCertificate(float(breaches.max()), -float(_shares(stack.q, ray)))
+    for ray in _cleaned(direction, scaling.units, equations):
+        rises, bends, slope = (
+            _shares(*affine(matrix, ray)[::2]) for matrix in (stack.matrix, stack.P, stack.q[None])
+        )
+        breaches = np.concatenate([abs(bends), rises[bounded], -rises[: stack.layout.ub]])
+        certificate = RayCertificate(float(breaches.max()), -float(slope[0]))
         if certificate.holds:
-            return Proof(ray, certificate)
+            return Proof(ray, certificate) if _may_be_flat(stack.P, ray) else None
     return None
+
+
+def _may_be_flat(P: Matrix, ray: Floats) -> bool:
+    """A P that is definite on the ray's variables has no ray there, however slight its curve."""
+    bends = affine(P, ray)
+    curvature = affine(ray[None], bends.values, None, bends.tails).values[0]
+    if curvature <= TWOFOLD_NOISE * abs(ray) @ bends.terms:
+        return True
+    curved = np.flatnonzero(ray * P.diagonal())
+    if len(curved) > _MOST_FACTORED:
+        return False
+    block = P[curved][:, curved]
+    return not is_definite_as_stored(block.toarray() if sparse.issparse(block) else block)
 
 
 def recession(stack: Stack, scaling: Scaling) -> Stack:
@@ -109,36 +130,46 @@ def _length(stack: Stack, scaling: Scaling) -> Matrix:
     return diagonal if sparse.issparse(stack.P) else diagonal.toarray()
 
 
-def _cleaned(vector: Floats, equations: Callable[[Floats, float], Matrix]) -> Iterator[Floats]:
+def _cleaned(
+    vector: Floats, units: Floats, equations: Callable[[Floats, float], Matrix]
+) -> Iterator[Floats]:
     """`vector` without its noise, then projected onto its equations, for ever coarser noise."""
-    if not np.isfinite(vector).all():
+    if not (np.isfinite(vector).all() and vector.any()):
         return
-    vector = _normalised(vector)
+    sizes, tried = _normalised(abs(vector / units)), -1
     for noise in RAY_NOISE:
-        guess = np.where(abs(vector) > noise, vector, 0.0)
-        yield guess
+        guess = np.where(sizes > noise, vector, 0.0)
+        yield _normalised(guess)
         for _ in range(2):  # The first projection can uncover more entries that should be zero.
             support = np.flatnonzero(guess)
-            guess[support] = _projected(equations(guess, noise)[:, support], guess[support])
-            guess[abs(guess) <= RAY_NOISE[0]] = 0.0
-            yield guess
-    yield vector  # Beside two rows that nearly cancel, the tiny entries are not noise.
+            matrix = equations(guess, noise)[:, support]
+            if not len(support) or tried == (tried := matrix.shape):
+                break
+            guess[support] *= _factors_to_null(matrix, guess[support])
+            yield _normalised(guess)
 
 
-def _projected(matrix: Matrix, vector: Floats) -> Floats:
-    """The nearest vector that `matrix` sends to zero."""
-    from scipy.sparse.linalg import lsqr
+def _factors_to_null(matrix: Matrix, vector: Floats) -> Floats:
+    """The factors nearest to 1 on the entries of `vector` with which `matrix` sends it to zero."""
+    count, powers = len(vector), np.ldexp(1.0, np.frexp(vector)[1])
+    used = abs(matrix) @ np.ones(count) > 0
+    rows = scaled(matrix[used], np.ones(np.count_nonzero(used)), powers)
+    face = Face(sparse.eye_array(count) if sparse.issparse(rows) else np.eye(count), rows)
+    start = np.append(vector / powers, np.zeros(rows.shape[0]))
+    factors = np.ones(count)
+    for inverse in face.inverses(np.ones(count), np.inf):
+        if not inverse.ridge:
+            break
+        factors = face.refine(inverse, -start, start).values[:count] / start[:count]
+        factors[abs(factors) <= RAY_NOISE[1] ** 0.5] = 0.0
+        sums = affine(matrix, factors * vector)
+        if (abs(sums.values) <= ROUNDING * sums.terms).all():
+            break
+    return factors
 
-    steps = min(10 + 4 * len(vector), _MAX_PROJECTION_STEPS)
-    error: Floats = lsqr(matrix, matrix @ vector, NULL_VALUE, EPS, NULL_VALUE, iter_lim=steps)[0]
-    return vector - error
 
-
-def _shares(matrix: Matrix, vector: Floats) -> Floats:
-    """matrix·vector, with each entry divided by the sum of its terms' magnitudes."""
-    terms = abs(matrix) @ abs(vector)
-    shares: Floats = (matrix @ vector) / np.where(terms > 0, terms, 1.0)
-    return shares
+def _shares(sums: Floats, terms: Floats) -> Floats:
+    return sums / np.where(terms > 0, terms, 1.0)
 
 
 def _normalised(vector: Floats) -> Floats:

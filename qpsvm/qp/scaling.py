@@ -9,6 +9,7 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.qp.stack import Stack
+from qpsvm.tolerances import LEAST_CURVATURE
 
 # Sweeps go on until no unit changes by this factor beside the others.
 _MAX_SWEEPS, _SETTLED = 40, 1.2
@@ -59,6 +60,19 @@ def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -
         _round_to_powers_of_two(scales)
     rows[ub:lb], rows[lb:G] = 1 / units[: lb - ub], 1 / units[: G - lb]
     return Scaling(units, rows, float(objective[0]))
+
+
+def curvature_units(stack: Stack, scaling: Scaling) -> Floats:
+    """Units for x in which P's diagonal is 1. Variables with hardly any take a typical unit."""
+    units, weight = scaling.units, scaling.objective
+    curvatures = weight * units * units * stack.P.diagonal()
+    curved = curvatures > 0
+    if not curved.any():
+        return units * math.sqrt(weight)
+    curvatures = np.maximum(curvatures, LEAST_CURVATURE * weight * abs(units * stack.q))
+    typical = np.sort(curvatures[curved])[(np.count_nonzero(curved) - 1) // 2]
+    curvatures = np.where(curved, np.maximum(curvatures, LEAST_CURVATURE * typical), typical)
+    return np.asarray(units * np.sqrt(weight / curvatures))
 
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:

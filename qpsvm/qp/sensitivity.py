@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Floats, Matrix
+from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.errors import InputError
-from qpsvm.qp.face import solve_face
+from qpsvm.qp.certificate import quietly
+from qpsvm.qp.face import Face
 from qpsvm.qp.problem import QP
+from qpsvm.qp.scaling import curvature_units, equilibrate
 from qpsvm.qp.solution import Solution, binding_duals
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
@@ -52,7 +54,7 @@ def vjp(qp: QP, solution: Solution, dx: Any) -> Gradients:
     binding = stack.binding(stack.join(y, z, z_box))
     if qp.lb is not None and qp.ub is not None:  # A fixed variable stays so without a multiplier.
         binding[stack.layout.ub : stack.layout.lb] |= (qp.lb == qp.ub) & (z_box == 0)
-    u, w = solve_face(stack, binding, as_vector("dx", dx, len(x)))
+    u, w = _response(stack, binding, as_vector("dx", dx, len(x)))
     _, ub, lb, G = stack.layout
     return Gradients(
         _outer_sum(qp.P, -u / 2, x, -x / 2, u),
@@ -64,6 +66,24 @@ def vjp(qp: QP, solution: Solution, dx: Any) -> Gradients:
         None if qp.lb is None else -w[lb:G],
         None if qp.ub is None else w[ub:lb],
     )
+
+
+@quietly
+def _response(stack: Stack, binding: Array, force: Floats) -> tuple[Floats, Floats]:
+    """Solve Pu + Cᵀw = force and Cu = 0 by least squares, where C is the rows in the mask."""
+    face, n = Face(stack.P, stack.matrix[binding]), len(force)
+    start, w = np.zeros(len(face.moving)), np.zeros(len(binding))
+    constants, found = np.append(-force, start[n:]), None
+    for inverse in face.inverses(curvature_units(stack, equilibrate(stack)), np.inf):
+        if inverse.ridge or found is None:
+            refined = face.refine(inverse, constants, start)
+            if refined.exact:
+                found = refined
+                break
+            found = found or face.without_drift(inverse, constants, start, refined)
+    assert found is not None
+    w[binding] = found.values[n:]
+    return found.values[:n], w
 
 
 def _checked(qp: QP, solution: Solution) -> tuple[Floats, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,22 @@ from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
 
 _Duals = tuple[Floats | None, Floats | None, Floats | None]
+
+
+class Cause(StrEnum):
+    """Why a solve ended `inaccurate`."""
+
+    stalled = "the solver stalled short of the tolerance, with no proof that there is no optimum"
+    tolerance = "x is exact to rounding, and float64 cannot hold one that meets tol and atol"
+    singular = (
+        "the KKT system is too ill-conditioned for float64; "
+        "remove offsets, or use a better basis for x"
+    )
+    faces = "no set of active constraints near the solver's answer gives an optimum"
+    saddle = (
+        "P is slightly indefinite, and x may be a saddle or only a local minimum; "
+        "add a small ridge to P"
+    )
 
 
 @dataclass(slots=True)
@@ -27,6 +44,8 @@ class Answer:
         The Farkas vector, with one entry for each row, or the ray.
     binding : bool array or None
         The rows that hold x in place, where they are not just those with a non-zero multiplier.
+    cause : Cause
+        It counts only if the status is `inaccurate`.
     """
 
     status: Status
@@ -34,6 +53,7 @@ class Answer:
     iterations: int = 0
     proof: Proof | None = None
     binding: Array | None = None
+    cause: Cause = Cause.stalled
 
     @property
     def decided(self) -> bool:
@@ -89,6 +109,11 @@ class Solution:
     def status(self) -> Status:
         """How the solve ended. `optimal`, `infeasible` and `unbounded` are verified."""
         return self._answer.status
+
+    @property
+    def cause(self) -> str:
+        """Why the status is `inaccurate`. It is empty for any other."""
+        return self._answer.cause.value if self.status is Status.inaccurate else ""
 
     @property
     def x(self) -> Floats | None:

@@ -44,7 +44,11 @@ class Stack:
         `matrix`, `rhs` and `norms`, each followed by room for more rows.
     stiffness : float
         P's largest entry.
+    convex : bool or None
+        Whether P is semidefinite to float64's rounding, once that is known.
     """
+
+    convex: bool | None = None
 
     def __init__(self, P: Matrix, q: Floats, matrix: Matrix, rhs: Floats, layout: Layout) -> None:
         self.P, self.q, self.layout, self.count = P, q, layout, len(rhs)
@@ -121,6 +125,12 @@ class Stack:
         if lb < G:
             views["lb"] = self.rhs[lb:G]
         return views
+
+    def box(self) -> tuple[Floats, Floats]:
+        """lb and ub, with infinities for those that are absent."""
+        n, ub, lb, G = self.layout
+        low = -self.rhs[lb:G] if lb < G else np.full(n, -np.inf)
+        return low, self.rhs[ub:lb] if ub < lb else np.full(n, np.inf)
 
     def join(self, y: Any, z: Any, z_box: Any) -> Floats:
         """One multiplier for each row. Missing parts and forbidden signs become zero."""

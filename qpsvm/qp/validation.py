@@ -2,17 +2,18 @@
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import kernel
 from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
-from qpsvm.tolerances import ASYMMETRY, INDEFINITE
+from qpsvm.qp.curvature import count_true, is_nearly_semidefinite
+from qpsvm.tolerances import ASYMMETRY, INDEFINITE, NEGLIGIBLE_IN_P, ROUNDING, ROUNDING_OF_P
 
 # Looked up once, since a warm step is measured in microseconds.
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
@@ -88,30 +89,25 @@ def as_symmetric(value: Any, name: str = "P") -> Matrix:
     if P.shape[0] == 0:
         raise InputError(f"{name} is empty: the problem has no variables")
     diagonal = P.diagonal()
+    if diagonal[diagonal.argmin()] < ROUNDING_OF_P * diagonal[diagonal.argmax()] > 0:
+        P = _without_rounded_rows(name, P, diagonal)
+        diagonal = P.diagonal()
     if diagonal[i := diagonal.argmin()] < 0:
         entry = f"entry [{i}, {i}] is {diagonal[i]:g}"
         raise InputError(f"{name} is not positive semidefinite: {entry}")
-    return _symmetrised(name, P, diagonal) if _count(P != P.T) else P
+    return _symmetrised(name, P) if count_true(P != P.T) else P
 
 
-def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> None:
-    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain.
+def uncrossed(lb: Floats | None, ub: Floats | None) -> Floats | None:
+    """lb, lowered to ub where only rounding has put it above.
 
-    It may raise OutOfTime past `deadline`.
+    Other crossed bounds are refused: one multiplier per variable cannot prove them infeasible.
     """
-    diagonal = P.diagonal()
-    if _count(P != 0) > np.count_nonzero(diagonal) and not _is_semidefinite(P, diagonal, deadline):
-        raise InputError(
-            f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
-            f"eigenvalue beyond {INDEFINITE:g} of the largest"
-        )
-
-
-def check_bounds(lb: Floats | None, ub: Floats | None) -> None:
-    """Refuse crossed bounds, which one multiplier per variable cannot prove infeasible."""
-    if lb is not None and ub is not None and np.count_nonzero(lb > ub):
-        i = np.argmax(lb > ub)
+    if lb is None or ub is None or not np.count_nonzero(lb > ub):
+        return lb
+    for i in np.flatnonzero(lb > ub + ROUNDING * abs(ub))[:1]:
         raise InputError(f"lb[{i}] = {lb[i]} exceeds ub[{i}] = {ub[i]}")
+    return np.minimum(lb, ub)
 
 
 def _as_floats(name: str, value: Any) -> Floats:
@@ -130,19 +126,15 @@ def _as_floats(name: str, value: Any) -> Floats:
         raise InputError(f"{name} must be an array of real numbers: {error}") from None
 
 
-def _count(mask: Matrix) -> int:
-    return int(np.count_nonzero(mask if isinstance(mask, np.ndarray) else mask.data))
-
-
 def _describe(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value}, an infinity that is not allowed there"
 
 
-def _symmetrised(name: str, P: Matrix, diagonal: Floats) -> Matrix:
-    scale = 1 / np.sqrt(np.maximum(diagonal, sys.float_info.min))
+def _symmetrised(name: str, P: Matrix) -> Matrix:
+    scale = 1 / np.sqrt(np.maximum(P.diagonal(), sys.float_info.min))
     with np.errstate(over="ignore"):
         skew = abs(P / 2 - P.T / 2) * scale[:, None] * scale
-    if _count(beyond := skew > ASYMMETRY / 2):
+    if count_true(beyond := skew > ASYMMETRY / 2):
         i, j = (indices[0] for indices in beyond.nonzero())
         raise InputError(
             f"{name} is not symmetric: entry [{i}, {j}] is {P[i, j]:g} but [{j}, {i}] is "
@@ -151,38 +143,28 @@ def _symmetrised(name: str, P: Matrix, diagonal: Floats) -> Matrix:
     return as_matrix(name, P / 2 + P.T / 2, None)
 
 
-def _is_semidefinite(P: Matrix, diagonal: Floats, deadline: float) -> bool:
-    flat = diagonal == 0
-    if flat.any() and _count(P[:, flat] != 0):
-        return False
-    # The scaled matrix's largest eigenvalue is at least 1, which settles nearly every case.
-    if _is_definite(P, INDEFINITE * diagonal + flat, deadline):
-        return True
-    from scipy.sparse.linalg import eigsh
+def _without_rounded_rows(name: str, P: Matrix, diagonal: Floats) -> Matrix:
+    """P with zeros for rows that are all rounding, as far as it takes to make it valid.
 
-    scale = sparse.diags_array(1 / np.sqrt(diagonal + flat))
-    start = np.random.default_rng(0).standard_normal(len(diagonal))
-    largest = eigsh(scale @ P @ scale, 1, which="LA", v0=start, tol=1e-3)[0][0]
-    return _is_definite(P, INDEFINITE * largest * diagonal + flat, deadline)
-
-
-def _is_definite(P: Matrix, shift: Floats, deadline: float) -> bool:
-    """Whether elimination on P + diag(shift) meets only positive pivots."""
-    if not sparse.issparse(P):
-        shifted = P.copy()
-        shifted.reshape(-1)[:: len(P) + 1] += shift
-        try:
-            Cholesky(shifted, deadline)
-        except np.linalg.LinAlgError:
-            return False
-        return True
-    from scipy.sparse.linalg import splu
-
-    shifted = (P + sparse.diags_array(shift)).tocsc()
-    if (2 * shifted.diagonal() > abs(shifted).sum(axis=0)).all():  # Diagonally dominant.
-        return True
-    try:
-        factor = splu(shifted, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    except RuntimeError:  # A zero pivot.
-        return False
-    return bool((factor.perm_r == factor.perm_c).all() and (factor.U.diagonal() > 0).all())
+    A row that is valid as it stands may be in small units, and so is kept.
+    """
+    positive = np.sort(diagonal[diagonal > 0])
+    noise = min(ROUNDING_OF_P * positive[-1], NEGLIGIBLE_IN_P * positive[len(positive) // 2])
+    small = np.flatnonzero(abs(diagonal) <= noise)
+    if not count_true(lines := abs(P[small]) + abs(P[:, small].T)):
+        return P
+    entries = sparse.coo_array(lines)
+    rows, values = small[entries.row], entries.data / 2
+    rounded = np.setdiff1d(rows, rows[values > noise])
+    if not len(rounded):
+        return P
+    roots = np.sqrt(np.maximum(diagonal, 0.0))
+    too_large = values > (1 + INDEFINITE) * roots[rows] * roots[entries.col]
+    for dropped in np.intersect1d(rounded, rows[too_large]), rounded:
+        kept = np.ones(len(diagonal))
+        kept[dropped] = 0.0
+        cleaned = as_matrix(name, P * kept[:, None] * kept, None)
+        with suppress(InputError):
+            if is_nearly_semidefinite(_symmetrised(name, cleaned)):
+                break
+    return cleaned

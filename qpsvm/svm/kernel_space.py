@@ -7,8 +7,9 @@ import numpy as np
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled, require_memory
+from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.validation import as_symmetric, check_semidefinite
+from qpsvm.qp.validation import as_symmetric
 from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.kernels import (
     Expansion,

@@ -9,21 +9,20 @@ from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum
+from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.validation import check_semidefinite
-from qpsvm.tolerances import DEFINITE_PIVOT, PROXIMAL_WEIGHTS, WEAK_PIVOT
+from qpsvm.tolerances import DEFINITE_PIVOT, PROXIMAL_WEIGHTS
 
 # Proximal terms, and their inverses, stay this far inside the range of float64.
 _LARGEST = 1e280
 
 
 class Metric(NamedTuple):
-    """A lower triangular W, whether it has no proximal term, and whether it loses many digits."""
+    """A lower triangular W, and whether it has no proximal term."""
 
     whitener: Floats
     exact: bool
-    weak: bool = False
 
 
 def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric:
@@ -33,27 +32,25 @@ def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric
     """
     whitener = _with_pivots_over(stack.P, DEFINITE_PIVOT * stack.P.diagonal(), deadline)
     if whitener is not None:
-        growth = whitener.diagonal() * np.sqrt(stack.P.diagonal())
-        return Metric(whitener, True, bool(growth.max() > WEAK_PIVOT**-0.5))
+        return Metric(whitener, True)
     with np.errstate(all="ignore"):
         if check_P:
             check_semidefinite(stack.P, "P", deadline)
         if len(stack.P) ** 3 > UNINTERRUPTED:
             check_deadline(deadline)
-        whitener = proximal_whitener(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)
-    return Metric(whitener, False)
+        return proximal_metric(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)
 
 
-def proximal_whitener(P: Floats, scaling: Scaling, weight: float, deadline: float) -> Floats:
-    """W with a proximal term of `weight` in balanced units, or more if P is slightly indefinite."""
+def proximal_metric(P: Floats, scaling: Scaling, weight: float, deadline: float) -> Metric:
+    """A proximal term of `weight` in balanced units, or more if P is slightly indefinite."""
     balanced = np.minimum(1 / scaling.objective / scaling.units**2, _LARGEST)
     unit = np.maximum(P.diagonal(), np.maximum(balanced, 1 / _LARGEST))
     while weight < 1:
         whitener = _with_pivots_over(P + np.diag(weight * unit), weight * unit / 2, deadline)
         if whitener is not None:
-            return whitener
+            return Metric(whitener, False)
         weight *= 4
-    return np.diag(1 / np.sqrt(unit))  # Only overflow leads here.
+    return Metric(np.diag(1 / np.sqrt(unit)), False)  # Only overflow leads here.
 
 
 @kernel

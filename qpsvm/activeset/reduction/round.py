@@ -15,6 +15,7 @@ from typing import NamedTuple
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, refine, release
 from qpsvm.activeset.pricing import score
+from qpsvm.activeset.reduction.accuracy import Factored, is_sure
 from qpsvm.activeset.reduction.narrow import Nearby, gather, measure_gaps, renumber, view_nearby
 from qpsvm.activeset.state import ACTIVE, LISTED, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
@@ -35,19 +36,28 @@ from qpsvm.qp.certificate import (
     blank_row_size,
     judge,
 )
-from qpsvm.tolerances import HEADROOM, REFINED, ROUNDING, RUNAWAY, STATIONARY, VANISHED
+from qpsvm.tolerances import (
+    CANCELLATION,
+    HEADROOM,
+    REFINED,
+    ROUNDING,
+    RUNAWAY,
+    STATIONARY,
+    VANISHED,
+)
 
 # The lines that follow the checker's in the table by row. SCALE brought the row to unit length.
 SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
 # And in the table by variable. OFFSET is Wr until the step is taken.
-OFFSET, STEP, VARIABLE_LINES = range(4, 7)
+OFFSET, STEP, REACHES, VARIABLE_LINES = range(4, 8)
 
 # What a call does: start a round, narrow if it can be; start a full one; do so from an iterate that
 # has been moved; continue a paused round; or take the step found so far.
 BEGIN_NARROW, BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(5)
-# Outcomes besides the loop's own: the iterate needs no more rounds; a narrow round was not enough;
-# the step was so long that its multipliers may be a Farkas vector.
-CONVERGED, TOO_NARROW, RAN_AWAY = range(3, 6)
+# Outcomes besides the loop's own: a narrow round was not enough; the step was so long that its
+# multipliers may be a Farkas vector; the iterate needs no more rounds; nor, in an exact metric, the
+# exact finish.
+TOO_NARROW, RAN_AWAY, CONVERGED, SURE = range(3, 7)
 # Where few rows will enter, a shortlist of one row in this many has nearly all of them.
 SHORTLISTED = 9
 
@@ -112,7 +122,7 @@ def advance(
     if phase < RESUME:
         listed = _begin(this, nearby, state, phase)
     outcome = _pivot_and_move(this, nearby, listed, state, slack, phase, budget)
-    return TOO_NARROW if listed and outcome != CONVERGED else outcome, integers[PIVOTS] - before
+    return TOO_NARROW if listed and outcome < CONVERGED else outcome, integers[PIVOTS] - before
 
 
 @subkernel
@@ -158,9 +168,14 @@ def _pivot_and_move(
     _move(this, state)
     _move_multipliers(this, dual, nearby.origins[:listed], state)
     _multiply(this)
-    judge(this.case)
+    judge(this.case, CANCELLATION)
     refined = point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED
-    return CONVERGED if refined and outcome in (OPTIMAL, PAUSED) else outcome
+    if not (refined and outcome in (OPTIMAL, PAUSED)):
+        return outcome
+    active, triangle = state.active[: state.counters[SIZE]], state.factor.triangle
+    factored = Factored(active, triangle, table[SCALE], this.case.by_variable[REACHES])
+    sure = outcome == OPTIMAL and is_sure(this.case, factored, state.direction)
+    return SURE if sure else CONVERGED
 
 
 @subkernel

@@ -12,13 +12,13 @@ from qpsvm.activeset.reduction.round import (
     SHORTLISTED,
     TOO_NARROW,
 )
-from qpsvm.activeset.reduction.start import Start
 from qpsvm.activeset.reduction.whitened import Whitened
 from qpsvm.activeset.state import LISTED, start_from
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Array
 from qpsvm.qp.certificate import certify, quietly
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
+from qpsvm.qp.start import Start
 
 # A narrow round that missed a row leaves little to do, so a second one is cheap.
 _NARROW_TRIES = 2
@@ -29,14 +29,15 @@ class Runner:
 
     def __init__(self, stack: Stack, metric: Metric) -> None:
         self.stack, self.metric = stack, metric
-        self.form = Whitened(stack, metric.whitener)
+        self.form = Whitened(stack, metric)
         self.is_cold = True
+        stack.convex = metric.exact or stack.convex
         self.pivots = 0
 
-    def start_at(self, start: Start, whitener: Floats | None = None) -> None:
+    def start_at(self, start: Start, metric: Metric | None = None) -> None:
         """Begin the next round at `start`, in a new metric if one is given."""
-        if whitener is not None or not self.is_cold:
-            self.form = Whitened(self.stack, self.form.whitener if whitener is None else whitener)
+        if metric is not None or not self.is_cold:
+            self.form = Whitened(self.stack, metric or self.form.metric)
         self.form.move_to(start.x, start.multipliers)
         self.form.invite(start.binding)
         self.is_cold = False
@@ -93,15 +94,15 @@ class Runner:
         if (in_bulk or not settings.seconds_left) and not form.whiten(settings.deadline):
             form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
             return PAUSED
-        if guessing and self._guess(settings):
-            return CONVERGED
+        if guessing and (outcome := self._guess(settings)) >= CONVERGED:
+            return outcome
         if form.invited and settings.seconds_left > 0:  # Taking a seat is not an iteration.
             self.pivots -= form.seat_invited(settings.deadline)
         return None
 
     @quietly
-    def _guess(self, settings: Settings) -> bool:
-        """Take a round with a guess in place of the loop. True if that was the optimum."""
+    def _guess(self, settings: Settings) -> int:
+        """Take a round with a guess in place of the loop."""
         form = self.form
         arguments = form.count, form.count, settings.tol, settings.atol, 0.0
         outcome, _ = form.advance.call(*arguments, BEGIN, 0)
@@ -114,8 +115,8 @@ class Runner:
                 outcome, _ = form.advance.call(*arguments, CUT_SHORT, 0)
             elif self.metric.exact and steps == 0:  # Too few rows will enter for a guess to pay.
                 form.state.counters[LISTED] = form.count // SHORTLISTED
-        return outcome == CONVERGED
+        return outcome
 
-    def reset(self, whitener: Floats) -> None:
+    def reset(self, metric: Metric) -> None:
         """Forget the iterate and the factor."""
-        self.form, self.is_cold = Whitened(self.stack, whitener), True
+        self.form, self.is_cold = Whitened(self.stack, metric), True

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
-from qpsvm.activeset.reduction.metric import first_metric, proximal_whitener
+from qpsvm.activeset.reduction.metric import first_metric, proximal_metric
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     BEGIN_NARROW,
@@ -14,11 +14,11 @@ from qpsvm.activeset.reduction.round import (
     NOISE,
     RAN_AWAY,
     STEP,
+    SURE,
     TARGETS,
 )
 from qpsvm.activeset.reduction.runner import Runner
-from qpsvm.activeset.reduction.start import Start
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import OutOfTime, check_deadline
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import abs_sum
@@ -32,13 +32,10 @@ from qpsvm.qp.certificate import (
     RELATIVE_ERROR,
     VALUES,
     X,
-    certify,
     quietly,
 )
-from qpsvm.qp.face import solve_face
+from qpsvm.qp.finish import Known, finish, meets_atol
 from qpsvm.qp.rays import (
-    Proof,
-    beyond_rounding,
     feasibility,
     prove_infeasible,
     prove_unbounded,
@@ -46,16 +43,16 @@ from qpsvm.qp.rays import (
 )
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.solution import Answer
+from qpsvm.qp.solution import Answer, Cause
 from qpsvm.qp.stack import Stack
+from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
     COLD_PROXIMAL_WEIGHTS,
     FAR_BOUND,
-    HEADROOM,
+    NEARLY_OPTIMAL,
     PROXIMAL_WEIGHTS,
-    REFINED,
 )
 
 # Rounds with one metric: in all, and those that fail to cut the error to a quarter.
@@ -86,152 +83,125 @@ class Solver(Runner):
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
         self.pivots = 0
         outcome = self.round(settings, 0.0)
-        if outcome == CONVERGED:
-            answer = self.optimum(settings)
+        if outcome == SURE and self.form.exact:
+            answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
-            answer = _Search(self, settings).finish(outcome)
-        if answer.status is _OPTIMAL:
-            answer = answer if self.metric.exact else self._second_look(settings) or answer
-            if self.form.phase == BEGIN:
-                self.form.phase = BEGIN_NARROW
+            answer = _Search(self, settings).conclude(outcome)
+            if answer.status is _OPTIMAL and not self.metric.exact:
+                answer = self._second_look(answer, settings) or answer
+        if answer.status is _OPTIMAL and self.form.phase == BEGIN:
+            self.form.phase = BEGIN_NARROW
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
 
-    def optimum(self, settings: Settings) -> Answer:
-        """The answer, once a round has converged."""
-        point = self.form.point.copy()
-        if self.metric.weak:
-            if self.form.whitener is not self.metric.whitener:
-                self.start_at(self.current(), self.metric.whitener)
-            if self.round(settings, 0.0) == CONVERGED:
-                point = self.form.point.copy()
-        return Answer(_OPTIMAL, point)
-
     @quietly
-    def _second_look(self, settings: Settings) -> Answer | None:
-        """A truer answer, if rounding along a flat direction has let a poor one pass."""
+    def _second_look(self, answer: Answer, settings: Settings) -> Answer | None:
+        """Far along a flat direction, rounding hides rays and conflicts, so look again from 0."""
+        assert answer.point is not None
         stack, form = self.stack, self.form
-        table, objective, sizes = form.by_variable, form.point[OBJECTIVE], abs(form.x)
-        slopes = table[CURVATURE_TERMS] + abs(stack.q)
-        # The checker sizes residuals by the largest slope, which in mixed units can hide a ray.
-        residuals = abs(table[CURVATURE] + stack.q + table[REACTION])
-        unexplained = ((residuals > CANCELLATION * REFINED * slopes) & (slopes > 0)).any()
-        far = self._is_far(sizes, sizes @ slopes)
-        if (unexplained or far) and (ray := self._hidden_ray(settings)):
-            return ray
-        if _admits_origin(stack) and objective > -sizes.max() * slopes.max() / FAR_BOUND:
-            origin = certify(stack, np.zeros(len(sizes)), form.multipliers, settings)
-            if origin[EXCESS] <= HEADROOM and origin[RELATIVE_ERROR] <= REFINED:
-                return Answer(_OPTIMAL, origin)
-        return self._from_zero(settings) if far else None
-
-    def _is_far(self, sizes: Floats, terms: float) -> bool:
-        """Whether the rounding in x swamps the objective, which has these `terms`, or a row."""
-        stack, form = self.stack, self.form
-        swamps_objective = terms > FAR_BOUND * abs(form.point[OBJECTIVE]) and (
-            terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
-        )
-        return swamps_objective or (
-            _dwarfs_a_row(form.x, stack.rhs, stack.norms)
-            and (sizes / equilibrate(stack).units).max() > FAR_BOUND
-        )
-
-    def _hidden_ray(self, settings: Settings) -> Answer | None:
-        with suppress(OutOfTime):
-            if ray := _Search(self, settings).ray():
-                self.reset(self.form.whitener)
-                return ray
-        return None
-
-    def _from_zero(self, settings: Settings) -> Answer | None:
-        """Look for a conflict near 0, and then for the optimum in short steps from there."""
-        stack, form = self.stack, self.form
+        if not _is_far(stack, answer.point):
+            return None
         shortest = equilibrate(stack, quantile=0.0)
-        nearest = solve_once(feasibility(stack, shortest), Settings(deadline=settings.deadline))
-        if nearest.status is Status.infeasible:
-            self.reset(form.whitener)
-            return nearest
         with suppress(OutOfTime):
-            self.reset(proximal_whitener(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
-            self.is_cold = False  # A guess would head for the middle of the optimal face again.
-            again = _Search(self, settings).finish(self.round(settings, 0.0))
-            if again.status is _OPTIMAL:
-                return again
+            nearest = solve_once(feasibility(stack, shortest), Settings(deadline=settings.deadline))
+            verdict = nearest if nearest.proof else _Search(self, settings).ray()
+            self.reset(proximal_metric(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
+            if verdict is None:
+                self.is_cold = False  # A guess would head for the middle of the optimal face again.
+                verdict = _Search(self, settings).conclude(self.round(settings, 0.0))
+            if verdict.decided:
+                return verdict
         self.form, self.is_cold = form, False
         return None
 
 
 class _Search:
-    """The rounds after the first, in one metric after another."""
+    """The rounds after the first, in one metric after another, each with the exact finish."""
 
     def __init__(self, solver: Solver, settings: Settings) -> None:
         self.solver, self.settings, self.stack = solver, settings, solver.stack
+        # The best iterate, the last one that was given to the finish, and why that failed.
         self.best: Floats | None = None
-        # A Farkas vector with a rounding-sized margin. It stands only if no iterate passes.
-        self.doubt: Floats | None = None
+        self.tried: Floats | None = None
+        self.cause = Cause.stalled
 
     @quietly
-    def finish(self, outcome: int) -> Answer:
+    def conclude(self, outcome: int) -> Answer:
         """Carry on from a first round that ended with `outcome`."""
         try:
             return self._try_every_metric(outcome)
         except OutOfTime:
-            return self._settle() or Answer(Status.time_limit, self.best)
+            return self._stopped(Status.time_limit)
 
     def _try_every_metric(self, outcome: int) -> Answer:
-        solver, first = self.solver, self.solver.form.whitener
-        answer = self._descend(outcome) or self.ray()
-        blurred = answer is None or (answer.status is _OPTIMAL and self.doubt is not None)
-        if blurred and self._is_inflated():
-            answer = self._restart(first) or answer
+        solver, first = self.solver, self.solver.form.metric
+        answer = self._descend(outcome) or self.ray() or self._finish_best()
         # The second pass is for when a warm start or an earlier metric has led it astray.
-        for weights, excess in ((PROXIMAL_WEIGHTS, HEADROOM), (COLD_PROXIMAL_WEIGHTS, 1.0)):
+        for weights in PROXIMAL_WEIGHTS, COLD_PROXIMAL_WEIGHTS:
             for weight in weights:
-                answer = answer or self._descend_with(weight)
-            answer = answer or self._settle(excess)
-            if answer is None:
+                answer = answer or self._descend_with(weight) or self._finish_best()
+            if answer is None or answer.proof is not None:
                 solver.reset(first)
-        answer = answer or self._disproof(self.doubt) or self._saddle() or self._blank_rows()
-        answer = answer or Answer(Status.inaccurate, self.best)
-        if answer.proof is not None:
-            solver.reset(first)
-        return answer
+        return answer or self._stopped(Status.inaccurate)
 
-    def _is_inflated(self) -> bool:
-        """Whether opposed rows carry huge multipliers, whose rounding no round can remove."""
-        table, units = self.solver.form.by_variable, equilibrate(self.stack).units
-        gradient = units * (table[CURVATURE_TERMS] + abs(self.stack.q))
-        return bool((units * table[REACTION_TERMS]).max() > CANCELLATION * gradient.max())
+    def _stopped(self, status: Status) -> Answer:
+        passed = self.best is not None and meets_atol(self.best, self.settings)
+        return Answer(_OPTIMAL if passed else status, self.best, cause=self.cause)
+
+    def _finish_round(self) -> Answer | None:
+        """Finish the iterate on which rounds converged, with the factor that they left."""
+        form = self.solver.form
+        self._record(point := form.point.copy())
+        return self._finish(point, form.factored_rows(), form.inverse)
+
+    def _finish_best(self) -> Answer | None:
+        if self.best is None or self.best is self.tried:
+            return None
+        return self._finish(self.best, self.best[X + self.stack.layout.n :] != 0, None)
+
+    def _finish(self, point: Floats, binding: Array, known: Known | None) -> Answer | None:
+        solver, self.tried = self.solver, self.best
+        answer = finish(self.stack, point, binding, self.settings.after(solver.pivots), known)
+        solver.pivots += answer.iterations
+        if answer.status is _OPTIMAL and answer.iterations and answer.point is not None:
+            x, multipliers = np.split(answer.point[X:], [self.stack.layout.n])
+            solver.start_at(Start(x, multipliers, multipliers != 0), solver.metric)
+        if answer.point is not None and answer.cause is Cause.tolerance:
+            self._record(answer.point)
+            self.tried = self.best
+        self.cause = answer.cause
+        return None if answer.status is Status.inaccurate else answer
 
     def _descend_with(self, weight: float) -> Answer | None:
-        scaling = equilibrate(self.stack, self.solver.current().x)
-        whitener = proximal_whitener(self.stack.P, scaling, weight, self.settings.deadline)
-        return self._restart(whitener)
-
-    def _restart(self, whitener: Floats) -> Answer | None:
-        start = self.solver.current()
-        if self._is_inflated():
+        start, table = self.solver.current(), self.solver.form.by_variable
+        scaling = equilibrate(self.stack, start.x)
+        gradient = scaling.units * (table[CURVATURE_TERMS] + abs(self.stack.q))
+        # Opposed rows can carry huge multipliers, whose rounding no round can remove.
+        if (scaling.units * table[REACTION_TERMS]).max() > CANCELLATION * gradient.max():
             start = Start(start.x, 0 * start.multipliers, np.zeros_like(start.binding))
-        self.solver.start_at(start, whitener)
+        metric = proximal_metric(self.stack.P, scaling, weight, self.settings.deadline)
+        self.solver.start_at(start, metric)
         return self._descend(self.solver.round(self.settings, 0.0))
 
     def _descend(self, outcome: int) -> Answer | None:
         """Repeat rounds in one metric. None means that they stopped making progress."""
         form, previous, slow, slack = self.solver.form, math.inf, 0, 0.0
         for _ in range(_MAX_ROUNDS):
-            if outcome == CONVERGED:
-                return self.solver.optimum(self.settings)
+            if outcome == SURE and form.exact:
+                return Answer(_OPTIMAL, form.point.copy())
+            if outcome >= CONVERGED:
+                return self._finish_round()
             self._record(form.point)
             answer, slack = self._weigh_conflict(outcome, slack)
             if answer is not None:
                 return answer
             limit = self.settings.limit_reached(self.solver.pivots)
             if limit is Status.time_limit or (limit and outcome == PAUSED):
-                return self._settle() or Answer(limit, self.best)
+                return self._stopped(limit)
             error = form.point[RELATIVE_ERROR]
             if error >= max(CANCELLATION, previous / 4) or outcome == PAUSED:
                 # The multipliers have run away.
-                self.solver.reset(form.whitener)
+                self.solver.reset(form.metric)
                 break
             if error > previous / 4:
                 slow += 1
@@ -239,11 +209,8 @@ class _Search:
                     break
                 self._jump()
             previous, outcome = error, self.solver.round(self.settings, slack)
-        # An optimum at 0 can leave x wandering in its own noise.
-        self._record(certify(self.stack, 0 * form.x, form.multipliers, self.settings))
-        # Past REFINED only rounding is left, and no other metric will remove that.
-        refined = self.best is not None and self.best[RELATIVE_ERROR] <= REFINED
-        return self._settle() if refined else None
+        near = self.best is not None and self.best[RELATIVE_ERROR] <= NEARLY_OPTIMAL
+        return self._finish_best() if near else None
 
     def ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
@@ -259,35 +226,9 @@ class _Search:
         proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])
         return None if proof is None else Answer(Status.unbounded, proof=proof)
 
-    def _saddle(self) -> Answer | None:
-        """Where rounding left P indefinite, rounds slide off KKT points. Newton's step does not."""
-        if self.best is None:
-            return None
-        stack = self.stack
-        x, multipliers = np.split(self.best[X:], [stack.layout.n])
-        residual = stack.P @ x + stack.q + multipliers @ stack.matrix
-        step, change = solve_face(
-            stack, stack.binding(multipliers), -residual, self.settings.deadline
-        )
-        self._record(
-            certify(stack, x + step, stack.admissible(multipliers + change), self.settings)
-        )
-        return self._settle()
-
-    def _blank_rows(self) -> Answer | None:
-        """A row of zeros has no scale in the loop, so others' rounding can hide its violation."""
-        stack = self.stack
-        farkas = stack.admissible(np.where(stack.norms > 0, 0.0, -np.sign(stack.rhs)))
-        clear = beyond_rounding(stack, equilibrate(stack), farkas)
-        return self._disproof(farkas) if clear else None
-
     def _record(self, point: Floats) -> None:
         if _rank(point) < (_WORST if self.best is None else _rank(self.best)):
             self.best = point.copy()
-
-    def _settle(self, excess: float = 1.0) -> Answer | None:
-        passed = self.best is not None and self.best[EXCESS] <= excess
-        return Answer(Status.optimal, self.best) if passed else None
 
     def _weigh_conflict(self, outcome: int, slack: float) -> tuple[Answer | None, float]:
         """The verdict on any rows that a round found in conflict, or a slack that forgives them."""
@@ -296,20 +237,13 @@ class _Search:
         form, certain = self.solver.form, outcome == INFEASIBLE
         ray = (form.state.ray if certain else form.state.multipliers)[: form.count]
         # The far end of a runaway step says nothing of the size of x.
-        farkas, scaling = ray * form.scales, equilibrate(self.stack, form.x if certain else None)
-        answer = self._disproof(farkas) if beyond_rounding(self.stack, scaling, farkas) else None
-        if answer is not None or not certain:
-            return answer, slack
-        if not self._disproof(self.doubt):
-            self.doubt = farkas
+        scaling = equilibrate(self.stack, form.x if certain else None)
+        if proof := prove_infeasible(self.stack, scaling, ray * form.scales):
+            return Answer(Status.infeasible, proof=proof), slack
+        if not certain:
+            return None, slack
         shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
         return None, 2 * max(slack, float(shortfall))
-
-    def _disproof(self, farkas: Floats | None) -> Answer | None:
-        proof: Proof | None = None
-        if farkas is not None:
-            proof = prove_infeasible(self.stack, equilibrate(self.stack), farkas)
-        return None if proof is None else Answer(Status.infeasible, proof=proof)
 
     def _jump(self) -> None:
         """Carry on along the last step, to the minimum on that line or to the next row."""
@@ -326,8 +260,17 @@ class _Search:
             form.move_to(form.x + length * step, form.multipliers)
 
 
-def _admits_origin(stack: Stack) -> bool:
-    return bool(stack.rhs.min(initial=0.0) >= 0 and not stack.rhs[: stack.layout.ub].any())
+def _is_far(stack: Stack, point: Floats) -> bool:
+    """Whether the rounding in x swamps the objective or a row."""
+    x = point[X : X + stack.layout.n]
+    terms = abs(x) @ (abs(stack.P) @ abs(x) + abs(stack.q))
+    swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
+        terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
+    )
+    return bool(swamps_objective) or (
+        _dwarfs_a_row(x, stack.rhs, stack.norms)
+        and abs(x / equilibrate(stack).units).max() > FAR_BOUND
+    )
 
 
 @kernel

@@ -6,12 +6,14 @@ import numpy as np
 
 from qpsvm.activeset.bulk import factor_in_bulk
 from qpsvm.activeset.driver import slice_budget
-from qpsvm.activeset.reduction.metric import is_diagonal
+from qpsvm.activeset.reduction.accuracy import measure_reaches, solve_whitened
+from qpsvm.activeset.reduction.metric import Metric, is_diagonal
 from qpsvm.activeset.reduction.narrow import blank_directory, most_copies
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     LOWER,
     MEASURE_AND_BEGIN,
+    REACHES,
     ROW_LINES,
     SCALE,
     TARGETS,
@@ -33,10 +35,13 @@ from qpsvm.activeset.state import (
     view_state,
 )
 from qpsvm.arrays import Array, Floats, Indices
-from qpsvm.blocked.panels import UNINTERRUPTED, times_triangle
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.blocked.panels import UNINTERRUPTED, inner_products, times_triangle
 from qpsvm.compiled.jit import Bound
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
+from qpsvm.qp.face import Inverse
+from qpsvm.qp.held import HeldRows
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.storage import empty_rows, resized
 
@@ -78,10 +83,11 @@ class Whitened:
         The iterate, as `certificate.certify` lays it out.
     """
 
-    def __init__(self, stack: Stack, whitener: Floats) -> None:
+    def __init__(self, stack: Stack, metric: Metric) -> None:
         """Begin at x = 0 with no multipliers."""
         n, capacity = stack.layout.n, stack.capacity
-        self.stack, self.whitener, self._diagonal = stack, whitener, is_diagonal(stack.P)
+        self.stack, self.metric, self._diagonal = stack, metric, is_diagonal(stack.P)
+        self.whitener, self.exact = metric
         self.phase, self.invited, self.count, self.whitened = BEGIN, False, 0, 0
         self.quick_rows = _LITTLE_WORK // (n if self._diagonal else n * n)
         self._directory = blank_directory(capacity, n)
@@ -89,6 +95,7 @@ class Whitened:
         self._point = np.zeros(X + n + capacity)
         self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
+        measure_reaches(self.whitener, self.by_variable[REACHES])
         self._buffers = allocate(capacity, n)
         self.storage: object = None
         self.follow_stack()
@@ -178,6 +185,34 @@ class Whitened:
     def factored_rows(self) -> Array:
         """A mask of the rows that are in the factor or invited."""
         return np.not_equal(self.state.places[: self.count], RESTING)
+
+    def inverse(self, held: HeldRows, deadline: float) -> Inverse | None:
+        """The metric's solver for the face of `factored_rows`, unless they are nearly dependent."""
+        state, n = self.state, self.stack.layout.n
+        active, triangle = state.active[: state.counters[SIZE]], state.factor.triangle
+        if self.invited:
+            active = np.flatnonzero(self.factored_rows())
+            try:
+                gram = inner_products(self._rows[active], deadline)
+                triangle = Cholesky(gram, deadline).lower.T.copy()
+            except np.linalg.LinAlgError:
+                return None
+        # A bound's entry is a spare one at the end, which stays 0.
+        places = np.full(self.count, -1)
+        places[held.rows] = np.arange(n, n + len(held.rows))
+        places = np.concatenate([np.arange(n), places[active]])
+        moving = np.append(held.face.moving, False)
+        factors = self.whitener, self._rows, active, triangle, self.scales
+
+        def solve(target: Floats) -> Floats:
+            padded, found = np.zeros(len(moving)), np.empty(len(places))
+            np.copyto(padded[:-1], target, where=moving[:-1])
+            solve_whitened(*factors, padded[places], found)
+            padded[n:] = 0.0
+            padded[places] = found
+            return np.asarray(padded * moving)[:-1]
+
+        return Inverse(solve, np.concatenate([self.by_variable[REACHES], self.scales[held.rows]]))
 
     def _repack(self, sources: Indices, capacity: int) -> None:
         """Move the rows numbered `sources`, with the factor, into buffers for `capacity` rows."""

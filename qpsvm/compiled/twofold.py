@@ -1,0 +1,104 @@
+"""Sums of products to twice float64's digits, for residuals whose terms cancel.
+
+Adding a large anchor to a product and taking it off again rounds the product to a coarse grid, on
+which sums are exact in any order. What the grid missed is small enough to be summed plainly.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.simd import abs_dot, dot, vectorised
+
+
+class Sums(NamedTuple):
+    """Rounded sums, what rounding took off them, and the sums of their terms' magnitudes."""
+
+    values: Floats
+    tails: Floats
+    terms: Floats
+
+
+def affine(
+    matrix: Matrix, x: Floats, constants: Floats | None = None, tails: Floats | None = None
+) -> Sums:
+    """matrix·(x + tails) + constants, for a dense or sparse matrix."""
+    count, width = matrix.shape
+    table = np.zeros((3, count))
+    if constants is not None:
+        table[0] = constants
+    vector = np.ascontiguousarray(x), np.zeros(width) if tails is None else tails
+    if isinstance(matrix, np.ndarray):
+        _dense(np.require(matrix, float, "CW"), *vector, table)
+    else:
+        rows = matrix.tocsr()
+        pattern = (np.asarray(part, np.int64) for part in (rows.indices, rows.indptr))
+        _sparse(rows.data, *pattern, *vector, np.empty((2, width)), table)
+    return Sums(table[0], table[1], table[2])
+
+
+@kernel
+def add_step(values: Floats, tails: Floats, step: Floats) -> None:
+    """Add `step` to the numbers values + tails, and lose none of its digits."""
+    for i in range(len(values)):
+        total, lost = two_sum(values[i], step[i])
+        values[i], tails[i] = two_sum(total, lost + tails[i])
+
+
+@subkernel
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """a + b, and exactly what rounding took off it."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+@kernel
+def _dense(matrix: Floats, x: Floats, tails: Floats, table: Floats) -> None:
+    for i in range(len(matrix)):
+        table[0, i], table[1, i], table[2, i] = twofold_dot(matrix[i], x, tails, table[0, i])
+
+
+@kernel
+def _sparse(
+    entries: Floats,
+    columns: Array,
+    starts: Array,
+    x: Floats,
+    tails: Floats,
+    picked: Floats,
+    table: Floats,
+) -> None:
+    for i in range(len(starts) - 1):
+        row = entries[starts[i] : starts[i + 1]]
+        for k in range(len(row)):
+            picked[0, k], picked[1, k] = x[columns[starts[i] + k]], tails[columns[starts[i] + k]]
+        table[0, i], table[1, i], table[2, i] = twofold_dot(row, picked[0], picked[1], table[0, i])
+
+
+@subkernel
+def twofold_dot(
+    row: Floats, x: Floats, tails: Floats, constant: float
+) -> tuple[float, float, float]:
+    """One entry of each of `affine`'s results."""
+    terms = abs_dot(row, x) + abs(constant)
+    anchor = 3 * terms
+    if not 2 * anchor < math.inf:
+        return dot(row, x) + constant, 0.0, terms
+    coarse = (constant + anchor) - anchor
+    fine = (constant - coarse) + _fine_parts(row, x, tails, anchor)
+    value, tail = two_sum(coarse + _coarse_parts(row, x, anchor), fine)
+    return value, tail, terms
+
+
+@vectorised
+def _coarse_parts(a: Any, x: Any, anchor: Any) -> Any:
+    return a.fused(x, anchor) - anchor
+
+
+@vectorised
+def _fine_parts(a: Any, x: Any, tail: Any, anchor: Any) -> Any:
+    return a.fused(x, anchor - a.fused(x, anchor)) + a * tail

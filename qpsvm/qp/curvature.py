@@ -1,0 +1,102 @@
+"""Telling a definite P from a singular one, and that from one that curves down."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.arrays import Floats, Matrix
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import dot
+from qpsvm.compiled.twofold import two_sum, twofold_dot
+from qpsvm.errors import InputError
+from qpsvm.tolerances import INDEFINITE, ROUNDING, TWOFOLD_NOISE
+
+
+def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> None:
+    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain.
+
+    It may raise OutOfTime past `deadline`.
+    """
+    if not is_nearly_semidefinite(P, deadline):
+        raise InputError(
+            f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
+            f"eigenvalue beyond {INDEFINITE:g} of the largest"
+        )
+
+
+def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
+    """Whether a matrix that was printed or stored in float32 could curve down as much as P."""
+    diagonal = P.diagonal()
+    if _is_diagonal(P):
+        return True
+    flat = diagonal == 0
+    if flat.any() and count_true(P[:, flat] != 0):
+        return False
+    # The scaled matrix's largest eigenvalue is at least 1, which settles nearly every case.
+    if is_definite(P, INDEFINITE * diagonal + flat, deadline):
+        return True
+    from scipy.sparse.linalg import eigsh
+
+    scale = sparse.diags_array(1 / np.sqrt(diagonal + flat))
+    start = np.random.default_rng(0).standard_normal(len(diagonal))
+    largest = eigsh(scale @ P @ scale, 1, which="LA", v0=start, tol=1e-3)[0][0]
+    return is_definite(P, INDEFINITE * largest * diagonal + flat, deadline)
+
+
+def is_convex(P: Matrix, deadline: float, shifts: Floats | float = 0.0) -> bool:
+    """Whether P + diag(shifts) curves down by no more than float64's own rounding."""
+    diagonal = P.diagonal()
+    rounding = ROUNDING * (4 + len(diagonal)) * diagonal + (diagonal == 0)
+    return _is_diagonal(P) or is_definite(P, rounding + shifts, deadline)
+
+
+def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
+    """Whether elimination on P + diag(shifts) meets only positive pivots."""
+    if not sparse.issparse(P):
+        shifted = P.copy()
+        shifted.reshape(-1)[:: len(P) + 1] += shifts
+        try:
+            Cholesky(shifted, deadline)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+    import qdldl
+
+    shifted = sparse.csc_matrix(P + sparse.diags_array(shifts))
+    if (2 * shifted.diagonal() > abs(shifted).sum(axis=0).A1).all():  # Diagonally dominant.
+        return True
+    try:
+        return bool((qdldl.Solver(shifted).factors()[1] > 0).all())
+    except RuntimeError:  # A zero pivot.
+        return False
+
+
+def is_definite_as_stored(P: Floats) -> bool:
+    """`is_definite` in twofold arithmetic, which sees pivots far below P's own rounding."""
+    factor = np.zeros((2, len(P), len(P)))
+    return all(_add_factor_row(P[i].copy(), factor[0], factor[1], i) for i in range(len(P)))
+
+
+@kernel
+def _add_factor_row(row: Floats, values: Floats, tails: Floats, i: int) -> bool:
+    """Row i of the Cholesky factor values + tails. False unless its pivot is positive."""
+    for j in range(i + 1):
+        excess, tail, _ = twofold_dot(values[i][:j], values[j], tails[j], -row[j])
+        excess, tail = two_sum(excess, tail + dot(tails[i][:j], values[j]))
+        if j == i and not -excess > TWOFOLD_NOISE * row[i]:
+            return False
+        values[i, j] = math.sqrt(-excess) if j == i else -excess / values[j, j]
+        left = twofold_dot(values[i][j : j + 1], values[j][j:], tails[j][j:], excess)[0]
+        tails[i, j] = -(left + tail) / (values[j, j] * (1 + (j == i)))
+    return True
+
+
+def count_true(mask: Matrix) -> int:
+    """How many entries of a dense or sparse mask are true."""
+    return int(np.count_nonzero(mask if isinstance(mask, np.ndarray) else mask.data))
+
+
+def _is_diagonal(P: Matrix) -> bool:
+    return count_true(P != 0) == np.count_nonzero(P.diagonal())
