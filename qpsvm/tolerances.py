@@ -122,7 +122,9 @@ RIDGES = (1e-9, 1e-14, 1e-32)
 # The factor that makes an LU factorisation take its pivots from the rows before P.
 ROWS_FIRST = 2.0**-13
 # An equilibrated face that curves less than this along its drift is singular.
-FLAT = 1e-15
+FLAT = 1e-14
+# Where rounding in the data has broken a tie, rows may stay misplaced by this share of typical terms.
+TIE = 1e-12
 # A variable's curvature sets its unit down to this share of its slope, or of a typical curvature.
 LEAST_CURVATURE = 1e-12
 # A row that must stay tight adds this multiple of P's diagonal, in looking for a downward curve.

@@ -29,7 +29,7 @@ def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -
 def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
     """Whether a matrix that was printed or stored in float32 could curve down as much as P."""
     diagonal = P.diagonal()
-    if _is_diagonal(P):
+    if count_true(P != 0) == np.count_nonzero(diagonal):
         return True
     flat = diagonal == 0
     if flat.any() and count_true(P[:, flat] != 0):
@@ -45,11 +45,10 @@ def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
     return is_definite(P, INDEFINITE * largest * diagonal + flat, deadline)
 
 
-def is_convex(P: Matrix, deadline: float, shifts: Floats | float = 0.0) -> bool:
-    """Whether P + diag(shifts) curves down by no more than float64's own rounding."""
+def rounding_ridge(P: Matrix) -> Floats:
+    """A diagonal that makes P definite, if it curves down by no more than float64's rounding."""
     diagonal = P.diagonal()
-    rounding = ROUNDING * (4 + len(diagonal)) * diagonal + (diagonal == 0)
-    return _is_diagonal(P) or is_definite(P, rounding + shifts, deadline)
+    return np.asarray(ROUNDING * (4 + len(diagonal)) * diagonal + (diagonal == 0))
 
 
 def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
@@ -96,7 +95,3 @@ def _add_factor_row(row: Floats, values: Floats, tails: Floats, i: int) -> bool:
 def count_true(mask: Matrix) -> int:
     """How many entries of a dense or sparse mask are true."""
     return int(np.count_nonzero(mask if isinstance(mask, np.ndarray) else mask.data))
-
-
-def _is_diagonal(P: Matrix) -> bool:
-    return count_true(P != 0) == np.count_nonzero(P.diagonal())

@@ -32,6 +32,8 @@ from qpsvm.tolerances import (
 _MAX_STEPS, _MAX_IDLE_STEPS = 60, 2
 # Each pass cuts the drift by the ratio of rounding to the ridge.
 _MAX_PASSES = 3
+# A sparse factor pays under this share of non-zeros, beyond the first so many entries.
+_SPARSE_SHARE, _SPARSE_OVERHEAD = 0.03, 40_000
 
 
 class Inverse(NamedTuple):
@@ -84,6 +86,10 @@ class Face:
         lengths = np.where(lengths > 0, lengths, magnitudes @ units)
         scales = np.append(units, 1 / np.where(lengths > 0, lengths, 1.0))
         part = self.matrix if len(moving) == len(scales) else self.matrix[moving][:, moving]
+        if not sparse.issparse(part) and np.count_nonzero(part) < _SPARSE_SHARE * (
+            part.size - _SPARSE_OVERHEAD
+        ):
+            part = sparse.csr_array(part)
         signs = np.where(moving < n, 1.0, -1.0)
         for ridge in RIDGES:
             check_deadline(deadline)
@@ -95,15 +101,18 @@ class Face:
                 solve = _factored(matrix, shifts, tilt == 1, deadline)
                 yield Inverse(_among(moving, weights, solve), scales, ridge * (ridge > RIDGES[-1]))
 
-    def refine(self, inverse: Inverse, constants: Floats, start: Floats) -> Refined:
-        """Take steps from `start` for as long as they gain anything."""
+    def refine(
+        self, inverse: Inverse, constants: Floats, start: Floats, leftover: Floats | float = 0.0
+    ) -> Refined:
+        """Take steps from `start` towards residuals of `leftover`, while they gain anything."""
         values, (tails, before) = start.copy(), np.zeros((2, len(start)))
         least_excess = least_change = math.inf
         idle, first_size = 0, 0.0
         for count in range(_MAX_STEPS, 0, -1):
             residuals = affine(self.matrix, values, constants, tails)
-            step = inverse.solve(-residuals.values)
-            state = values, residuals.values, residuals.terms, step, before
+            unmet = leftover - residuals.values
+            step = inverse.solve(unmet)
+            state = values, unmet, residuals.terms, step, before
             excess, error, size, change = _measure(self.n, inverse.scales, self.moving, *state)
             idle = 0 if excess < least_excess / 2 or change < least_change / 2 else idle + 1
             if (excess <= 1 and error <= EXACT_RESIDUAL) or idle == _MAX_IDLE_STEPS or count == 1:
@@ -122,14 +131,12 @@ class Face:
         self, inverse: Inverse, constants: Floats, start: Floats, drifted: Refined
     ) -> Refined:
         """The least-squares solution nearest to `start`, which is exact but for the leftover."""
-        found, leftover = drifted, np.zeros(len(constants))
+        found = drifted
         for _ in range(_MAX_PASSES):
-            leftover += self.moving * found.residuals.values
-            found = self.refine(inverse, constants - leftover, start)
+            found = self.refine(inverse, constants, start, found.residuals.values)
             if abs(found.step).max() <= SETTLED_STEP * abs(found.values).max():
                 break
-        residuals = affine(self.matrix, found.values, constants, found.tails)
-        return found._replace(residuals=residuals, exact=False)
+        return found._replace(exact=False)
 
 
 def _factored(

@@ -68,6 +68,16 @@ def prove_infeasible(
     return None
 
 
+def blank_conflict(stack: Stack) -> Proof | None:
+    """The proof from any rows of zeros that cannot hold, wherever x is."""
+    if stack.norms.all():
+        return None
+    noise = RHS_NOISE * min(abs(stack.rhs).max(), 1.0)
+    broken = (stack.norms == 0) & (abs(stack.rhs) > noise)
+    farkas = stack.admissible(np.where(broken, -np.sign(stack.rhs), 0.0))
+    return Proof(farkas, RayCertificate(0.0, 1.0)) if farkas.any() else None
+
+
 def is_noise(stack: Stack, scaling: Scaling, farkas: Floats, conflict: float) -> bool:
     """Whether a conflict is only that of right-hand sides such as −1e-17, which stand for 0."""
     sizes = np.minimum(1 / scaling.rows, np.maximum(stack.norms, 1.0))

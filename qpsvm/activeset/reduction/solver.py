@@ -34,7 +34,8 @@ from qpsvm.qp.certificate import (
     X,
     quietly,
 )
-from qpsvm.qp.finish import Known, finish, meets_atol
+from qpsvm.qp.examiner import Known
+from qpsvm.qp.finish import finish, meets_atol
 from qpsvm.qp.rays import (
     feasibility,
     prove_infeasible,
@@ -135,11 +136,12 @@ class _Search:
 
     def _try_every_metric(self, outcome: int) -> Answer:
         solver, first = self.solver, self.solver.form.metric
-        answer = self._descend(outcome) or self.ray() or self._finish_best()
+        answer = self._descend(outcome) or self.ray()
         # The second pass is for when a warm start or an earlier metric has led it astray.
         for weights in PROXIMAL_WEIGHTS, COLD_PROXIMAL_WEIGHTS:
             for weight in weights:
-                answer = answer or self._descend_with(weight) or self._finish_best()
+                answer = answer or self._descend_with(weight)
+            answer = answer or self._finish_best()
             if answer is None or answer.proof is not None:
                 solver.reset(first)
         return answer or self._stopped(Status.inaccurate)
@@ -172,13 +174,17 @@ class _Search:
         self.cause = answer.cause
         return None if answer.status is Status.inaccurate else answer
 
+    def _is_inflated(self) -> bool:
+        """Whether opposed rows carry huge multipliers, whose rounding no round can remove."""
+        table, units = self.solver.form.by_variable, equilibrate(self.stack).units
+        gradient = units * (table[CURVATURE_TERMS] + abs(self.stack.q))
+        return bool((units * table[REACTION_TERMS]).max() > CANCELLATION * gradient.max())
+
     def _descend_with(self, weight: float) -> Answer | None:
-        start, table = self.solver.current(), self.solver.form.by_variable
-        scaling = equilibrate(self.stack, start.x)
-        gradient = scaling.units * (table[CURVATURE_TERMS] + abs(self.stack.q))
-        # Opposed rows can carry huge multipliers, whose rounding no round can remove.
-        if (scaling.units * table[REACTION_TERMS]).max() > CANCELLATION * gradient.max():
+        start = self.solver.current()
+        if self._is_inflated():
             start = Start(start.x, 0 * start.multipliers, np.zeros_like(start.binding))
+        scaling = equilibrate(self.stack, start.x)
         metric = proximal_metric(self.stack.P, scaling, weight, self.settings.deadline)
         self.solver.start_at(start, metric)
         return self._descend(self.solver.round(self.settings, 0.0))
@@ -210,7 +216,7 @@ class _Search:
                 self._jump()
             previous, outcome = error, self.solver.round(self.settings, slack)
         near = self.best is not None and self.best[RELATIVE_ERROR] <= NEARLY_OPTIMAL
-        return self._finish_best() if near else None
+        return self._finish_best() if near and not self._is_inflated() else None
 
     def ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
