@@ -92,6 +92,8 @@ COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
 # In a Farkas vector or a ray, the sum that must be negative beats the rounding in those that must
 # vanish by this factor.
 RAY_MARGIN = 16.0
+# Multipliers are not worth cleaning if what should vanish is this many times their conflict.
+FAR_FROM_PROOF = 10.0
 # A right-hand side this small, beside 1 or beside its row at a typical x, may stand for 0.
 RHS_NOISE = 64 * ROUNDING
 # Polishing may overrule another backend's Farkas vector if its margin is thinner than this.
@@ -116,9 +118,9 @@ TWOFOLD_NOISE = 1e-28
 NOISE_FLOOR = 1e-8
 # x and the multipliers each count as at least this share of the other, in balanced units.
 OTHER_BLOCK = 1e-10
-# The ridges to try on an equilibrated KKT matrix. The first needs no row exchanges, the second is
+# The ridges to try on an equilibrated KKT matrix. The first needs no row exchanges, the third is
 # just above rounding, and the last only keeps pivots from being 0.
-RIDGES = (1e-9, 1e-14, 1e-32)
+RIDGES = (1e-8, 1e-11, 1e-14, 1e-32)
 # The factor that makes an LU factorisation take its pivots from the rows before P.
 ROWS_FIRST = 2.0**-13
 # An equilibrated face that curves less than this along its drift is singular.
@@ -132,7 +134,7 @@ HELD_WEIGHT = 1e3
 # A round's answer needs no finish if its estimated errors are this small, beside x and the objective.
 SURE = 1e-9
 # So that an offset buys no slack, the error in x must also be this small beside the step that the
-# rows forced. If they forced none, the range of x's entries serves, up to this length.
+# rows forced. Up to this length, the range of x's entries serves too.
 SURE_OF_STEP, LONGEST_RANGE = 1e-8, 10.0
 # An entry of P is all rounding within this share of its largest, if it is also within this share of
 # a typical entry of its diagonal, so that one huge weight excuses nothing.

@@ -14,7 +14,7 @@ from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import Pose, consult
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.certificate import quietly
-from qpsvm.qp.finish import finish, meets_atol
+from qpsvm.qp.finish import finish
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate
@@ -163,22 +163,21 @@ def _external(
 
 
 def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) -> Result:
-    """The exact finish of another solver's answer, after the active-set solver's if it `pivots`."""
+    """The exact finish of another solver's answer, or else the active-set solver's if it `pivots`."""
     (answer, info, found), began = result, perf_counter()
     if answer.status not in (_OPTIMAL, Status.inaccurate, Status.infeasible):
         return result
+    # max_iter is in the backend's unit, so only the deadline binds the polish.
+    settings, polished = settings._replace(max_iter=None), Answer(Status.inaccurate)
     if found is not None and not found.multipliers.any():
         found = start_near(stack, found.x, found.multipliers)
-    # max_iter is in the backend's unit, so only the deadline binds the polish.
-    settings, polished = settings._replace(max_iter=None), None
-    if answer.point is not None and not meets_atol(answer.point, settings):
+    if answer.point is not None:
         answer.status = Status.inaccurate
-    if pivots:
-        polished = _solve_own(stack, settings, found)
-    elif answer.point is not None and answer.binding is not None:
-        polished = finish(stack, answer.point, answer.binding, settings)
-    if polished is None:
-        return result
+        if found is not None:
+            polished = finish(stack, answer.point, found.binding, settings)
+    if pivots and polished.status is Status.inaccurate:
+        changes, polished = polished.iterations, _solve_own(stack, settings, found)
+        polished.iterations += changes
     info = info._replace(polish_pivots=polished.iterations, polish_time=perf_counter() - began)
     firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
     if firm and polished.status is not Status.infeasible:

@@ -12,12 +12,20 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.compiled.twofold import affine
+from qpsvm.compiled.twofold import Sums, affine
 from qpsvm.qp.curvature import is_definite_as_stored
 from qpsvm.qp.face import Face
 from qpsvm.qp.scaling import Scaling, scaled
 from qpsvm.qp.stack import Layout, Stack
-from qpsvm.tolerances import EPS, RAY_MARGIN, RAY_NOISE, RHS_NOISE, ROUNDING, TWOFOLD_NOISE
+from qpsvm.tolerances import (
+    EPS,
+    FAR_FROM_PROOF,
+    RAY_MARGIN,
+    RAY_NOISE,
+    RHS_NOISE,
+    ROUNDING,
+    TWOFOLD_NOISE,
+)
 
 # A twofold factor of this many variables takes a few seconds.
 _MOST_FACTORED = 2000
@@ -56,14 +64,20 @@ def prove_infeasible(
 ) -> Proof | None:
     """A Farkas vector near `multipliers`, if there is one. It must also rule out `x`."""
     columns = stack.matrix.T.tocsr() if sparse.issparse(stack.P) else stack.matrix.T.copy()
-    for guess in _cleaned(stack.admissible(multipliers), scaling.rows, lambda _, __: columns):
-        farkas = stack.admissible(guess)
-        sums = affine(columns, farkas)
+
+    def weighed(farkas: Floats) -> tuple[Sums, float, float]:
         conflict, _, terms = affine(np.where(farkas != 0, -stack.rhs, 0.0)[None], farkas)
+        clear = not is_noise(stack, scaling, farkas, conflict[0])
+        return affine(columns, farkas), conflict[0] * clear, _shares(conflict, terms)[0]
+
+    sums, conflict, _ = weighed(multipliers := stack.admissible(multipliers))
+    if not conflict > abs(sums.values * scaling.units).max() / FAR_FROM_PROOF:
+        return None
+    for guess in _cleaned(multipliers, scaling.rows, lambda _, __: columns):
+        sums, conflict, margin = weighed(farkas := stack.admissible(guess))
         residual = abs(_shares(sums.values, sums.terms)).max()
-        certificate = RayCertificate(float(residual), float(_shares(conflict, terms)[0]))
-        excludes = x is None or conflict[0] > 2 * abs(sums.values) @ abs(x)
-        if certificate.holds and excludes and not is_noise(stack, scaling, farkas, conflict[0]):
+        certificate = RayCertificate(float(residual), float(margin))
+        if certificate.holds and conflict > (0 if x is None else 2 * abs(sums.values) @ abs(x)):
             return Proof(farkas, certificate)
     return None
 

@@ -55,7 +55,8 @@ def is_sure(case: Evidence, factored: Factored, scratch: Floats) -> bool:
     length += _worst_violation(case.rhs, values, factored.scales, case.norms)
     loss += _weighed_doubt(x, case.q, *gradient, EPS) + point[GAP]
     reach, extent = abs_max(factored.reaches), abs_max(x)
-    error, step = length * reach, forced * reach or min(_furthest(x, x[0]), LONGEST_RANGE)
+    error, step = length * reach, forced / _inverse(factored.reaches, 1.0)
+    step = max(step, min(max(forced * reach, _furthest(x, x[0])), LONGEST_RANGE))
     allowed = min(SURE * extent, max(SURE_OF_STEP * step, 2 * ROUNDING * extent))
     if not (error <= allowed and loss <= SURE * abs(point[OBJECTIVE])):
         return False
@@ -89,6 +90,11 @@ def _carry_rows(case: Evidence, factored: Factored, carried: Floats) -> tuple[fl
 @greatest
 def _untidy_gradient(q: Any, bend: Any, push: Any, bends: Any, pushes: Any, share: Any) -> Any:
     return abs(q + bend + push) - share * (abs(q) + bends + pushes)
+
+
+@greatest
+def _inverse(x: Any, one: Any) -> Any:
+    return one / x
 
 
 @greatest

@@ -37,7 +37,6 @@ from qpsvm.qp.certificate import (
 from qpsvm.qp.examiner import Known
 from qpsvm.qp.finish import finish, meets_atol
 from qpsvm.qp.rays import (
-    feasibility,
     prove_infeasible,
     prove_unbounded,
     recession,
@@ -104,12 +103,9 @@ class Solver(Runner):
             return None
         shortest = equilibrate(stack, quantile=0.0)
         with suppress(OutOfTime):
-            nearest = solve_once(feasibility(stack, shortest), Settings(deadline=settings.deadline))
-            verdict = nearest if nearest.proof else _Search(self, settings).ray()
             self.reset(proximal_metric(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
-            if verdict is None:
-                self.is_cold = False  # A guess would head for the middle of the optimal face again.
-                verdict = _Search(self, settings).conclude(self.round(settings, 0.0))
+            self.is_cold = False  # A guess would head for the middle of the optimal face again.
+            verdict = _Search(self, settings).conclude(self.round(settings, 0.0))
             if verdict.decided:
                 return verdict
         self.form, self.is_cold = form, False
@@ -220,7 +216,9 @@ class _Search:
 
     def ray(self) -> Answer | None:
         """Rounds crawl when there is no optimum, so ask outright whether there is a ray."""
-        if self.solver.metric.exact:
+        low, high = self.stack.box()
+        downhill = np.where(self.stack.q < 0, high, -low)[self.stack.q != 0]
+        if self.solver.metric.exact or not np.isinf(downhill).any():
             return None
         settings = Settings(deadline=self.settings.deadline)
         check_deadline(settings.deadline)
