@@ -100,6 +100,8 @@ RHS_NOISE = 64 * ROUNDING
 THIN_PROOF = 1e-7
 # Shares of a ray's largest entry under which, in turn, entries are tried as noise.
 RAY_NOISE = (0.0, 1e-12, 1e-8, 1e-5)
+# An entry that a projection cuts to this share was noise.
+CANCELLED_ENTRY = 1e-4
 # Singular values of an equilibrated system that count as zero, in guesses.
 NULL_VALUE = 1e-10
 
@@ -123,15 +125,17 @@ OTHER_BLOCK = 1e-10
 RIDGES = (1e-8, 1e-11, 1e-14, 1e-32)
 # The factor that makes an LU factorisation take its pivots from the rows before P.
 ROWS_FIRST = 2.0**-13
+# Units from P and from the rows that differ by this factor are both tried.
+UNEVEN_UNITS = 1e3
 # An equilibrated face that curves less than this along its drift is singular.
 FLAT = 1e-14
-# Where rounding in the data has broken a tie, rows may stay misplaced by this share of typical terms.
+# Where rounding has broken a tie, rows may stay misplaced by this share of typical terms.
 TIE = 1e-12
 # A variable's curvature sets its unit down to this share of its slope, or of a typical curvature.
 LEAST_CURVATURE = 1e-12
 # A row that must stay tight adds this multiple of P's diagonal, in looking for a downward curve.
 HELD_WEIGHT = 1e3
-# A round's answer needs no finish if its estimated errors are this small, beside x and the objective.
+# A round's answer needs no finish if its estimated errors are this share of x and the objective.
 SURE = 1e-9
 # So that an offset buys no slack, the error in x must also be this small beside the step that the
 # rows forced. Up to this length, the range of x's entries serves too.
@@ -175,8 +179,15 @@ VANISHING_SUM = 16.0
 LARGE_EXPONENT = 500.0
 # exp(−40) is below rounding beside the diagonal's 1.
 VANISHING_EXPONENT = -40.0
-# Two weighted means coincide when each feature differs by this share of its range in their rows.
-COINCIDENT = 8 * ROUNDING
+# Two weighted means coincide when each feature differs by this share of its weighted terms. Kernel
+# values have rounding of their own.
+COINCIDENT, KERNEL_COINCIDENT = 4 * ROUNDING, 16 * ROUNDING
+# A row this many times as far out as the median is scaled down, lest its rounding drown the others.
+FAR_ROW = 1e4
+# Such rows are looked for when a certificate's rounding passes this.
+COARSE = 1e-9
+# They are kept this far outside the street, relative to the terms of their scores.
+FAR_CLEARANCE = 16 * ROUNDING
 # A kernel witness counts only if its rows' other eigenvalues exceed this share of the largest.
 # Otherwise its zero may be the end of a decaying spectrum that float64 cannot follow.
 RESOLVED_EIGENVALUE = 1e-10

@@ -16,7 +16,7 @@ _EPS = np.finfo(float).eps
 
 
 def run(backend, count, seed):
-    """How many cases end in each way. "beyond" is undecided past DECIDABLE. Failures are printed."""
+    """How many cases end in each way. "beyond" is undecided past DECIDABLE. Faults are printed."""
     outcomes = Counter()
     for index in range(count):
         name, known = generate(seed, index)

@@ -1,6 +1,6 @@
 """Families of QPs whose answers are known: in rationals, in closed form, or by planting."""
 
-from itertools import product
+from itertools import pairwise, product
 from math import fsum, perm
 from typing import NamedTuple
 
@@ -153,7 +153,7 @@ def spline(times, points, order):
         values = [float(perm(i, k) * t ** max(i - k, 0)) for i in range(width)]
         return np.pad(values, (piece * width, n - (piece + 1) * width))
 
-    for piece, (begin, end) in enumerate(zip(times, times[1:], strict=False)):
+    for piece, (begin, end) in enumerate(pairwise(times)):
         for i, j in product(range(order, width), repeat=2):
             power = i + j - 2 * order + 1
             integral = perm(i, order) * perm(j, order) * (end**power - begin**power) / power

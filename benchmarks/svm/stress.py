@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 import qpsvm
-from benchmarks.svm.stress_cases import Case, generate
+from benchmarks.svm.stress_cases import Case, generate, outlying
 from qpsvm.arrays import Array, Floats
 
 TOL = 1e-8
@@ -43,7 +43,11 @@ def run_one(backend: str, seed: int, index: int) -> tuple[str, str, str]:
         fault = _witness_fault(case, verdict, options["fit_intercept"])
     except qpsvm.ConvergenceError as error:
         hard = "C" not in options and options["fit_intercept"]
-        return name, "wrong" if hard and _planted_gap(case) > DECIDABLE else "undecided", str(error)
+        return (
+            name,
+            "wrong" if hard and _planted_gap(case.near) > DECIDABLE else "undecided",
+            str(error),
+        )
     except Exception as error:
         return name, "crash", repr(error)
     else:
@@ -65,7 +69,10 @@ def draw(seed: int, index: int) -> tuple[str, Case, Any, dict[str, Any]]:
         normal = None if case.normal is None else np.pad(case.normal, (0, 1000))
         case = Case(np.pad(case.X, ((0, 0), (0, 1000))), case.y, normal)
         return f"{name}+padded", case, sparse.csr_array(case.X), options
-    return name, case, sparse.csr_array(case.X) if random.random() < 0.05 else case.X, options
+    form = sparse.csr_array if random.random() < 0.05 else np.asarray
+    if random.random() < 0.1 and _planted_gap(case) > 1e-3 and (case := outlying(random, case)).far:
+        name += "+outlying"
+    return name, case, form(case.X), options
 
 
 def _radius(X: Floats, intercept: bool = True) -> float:
@@ -92,7 +99,7 @@ def _pull(case: Case, weights: Floats, intercept: bool) -> tuple[Any, Any]:
     if intercept:
         totals = [alpha[y == sign].sum() for sign in (-1, 1)]
         alpha = alpha * np.where(y < 0, min(totals) / totals[0], min(totals) / totals[1])
-        X = X - X[0]
+        X = X - X[alpha.argmax()]
     v = (alpha * y) @ X
     return alpha.sum(), v @ v
 
@@ -105,7 +112,7 @@ def _witness_fault(case: Case, verdict: qpsvm.NotSeparableError, intercept: bool
         return f"the witness has {len(verdict.indices)} rows"
     if squared > (total * _precise(verdict.margin_upper, case.X)) ** 2:
         return "the witness does not prove margin_upper"
-    if verdict.margin_upper > ROUNDING * _radius(case.X, intercept) * case.X.shape[1] ** 0.5:
+    if verdict.margin_upper > ROUNDING * _radius(case.near.X, intercept) * case.X.shape[1] ** 0.5:
         return f"margin_upper {verdict.margin_upper:.1e} is more than rounding"
     return ""
 
@@ -117,7 +124,7 @@ def _model_fault(case: Case, model: qpsvm.Model, intercept: bool) -> str:
     )
     scores = y * ((X - centre) @ w + offset)
     total, squared = _pull(case, model.alpha, intercept)
-    allowed = TOL + min(ROUNDING * _radius(case.X, intercept) / model.margin, MOST_ROUNDING)
+    allowed = TOL + min(ROUNDING * _radius(case.near.X, intercept) / model.margin, MOST_ROUNDING)
     if model.alpha.min() < 0 or model.alpha.max() > (model.C or np.inf):
         return "a multiplier is out of bounds"
     if model.C is not None:

@@ -10,11 +10,21 @@ from qpsvm.arrays import Floats
 
 
 class Case(NamedTuple):
-    """`normal` is a planted direction that separates the classes, if one is known."""
+    """`normal` is a planted direction that separates the classes, if one is known.
+
+    The last `far` rows are outliers, which must cost no accuracy.
+    """
 
     X: Floats
     y: Floats
     normal: Floats | None = None
+    far: int = 0
+
+    @property
+    def near(self) -> "Case":
+        """The case without them."""
+        count = len(self.y) - self.far
+        return Case(self.X[:count], self.y[:count], self.normal)
 
 
 def _shape(random: Generator) -> tuple[int, int]:
@@ -46,7 +56,7 @@ def thin(random: Generator) -> Case:
 
 def overlapping(random: Generator) -> Case:
     """Hulls that only just overlap."""
-    X, y, _ = street(random, -(10 ** random.uniform(-9, -3)))
+    X, y, *_ = street(random, -(10 ** random.uniform(-9, -3)))
     return Case(X, y)
 
 
@@ -80,7 +90,7 @@ def duplicated(random: Generator, case: Case) -> Case:
 
 def collinear(random: Generator, case: Case) -> Case:
     """Add a constant column, a copy of one, and a combination of all."""
-    X, y, normal = case
+    X, y, normal, _ = case
     constant = np.full(len(y), random.choice([0.0, 0.1, 1e6]))
     extra = [constant, X[:, 0], X @ random.integers(-2, 3, X.shape[1])][: random.integers(1, 4)]
     normal = None if normal is None else np.append(normal, np.zeros(len(extra)))
@@ -102,6 +112,20 @@ def shifted(random: Generator, case: Case) -> Case:
 def rescaled(random: Generator, case: Case) -> Case:
     """Overall scales from 1e-100 to 1e100."""
     return case._replace(X=case.X * 10 ** random.uniform(-100, 100))
+
+
+def outlying(random: Generator, case: Case) -> Case:
+    """Add a row up to 1e37 times as far out as the rest, on its own side of the planted street."""
+    X, y, normal, _ = case
+    if normal is None:
+        return case
+    row = X[0] + np.ptp(X, axis=0) * random.standard_normal(len(normal)) * 10 ** random.uniform(
+        6, 37
+    )
+    along = (row - X[0]) * normal
+    if abs(along.sum()) < 0.01 * abs(along).sum():
+        return case
+    return Case(np.vstack([X, row]), np.append(y, np.sign(along.sum())), normal, 1)
 
 
 BASES: list[Callable[[Generator], Case]] = [street, thin, overlapping, lattice, random_labels]

@@ -18,10 +18,11 @@ _PANEL = 60
 class Cholesky:
     """Overwrites the lower triangle of a positive definite matrix with L.
 
+    A `stable` one is slower, but also right for a matrix that is singular but for rounding.
     May raise LinAlgError, or OutOfTime past `deadline`.
     """
 
-    def __init__(self, matrix: Floats, deadline: float = np.inf) -> None:
+    def __init__(self, matrix: Floats, deadline: float = np.inf, stable: bool = False) -> None:
         self.lower = matrix
         self.inverse_corners: list[Floats] = []
         for start in range(0, len(matrix), _PANEL):
@@ -35,7 +36,11 @@ class Cholesky:
             if failed:
                 raise np.linalg.LinAlgError("the matrix is not positive definite")
             self.inverse_corners.append(lapack.dtrtri(corner, lower=True)[0])
-            matrix[stop:, start:stop] = panel[_PANEL:] @ self.inverse_corners[-1].T
+            below = panel[_PANEL:]
+            if stable and len(below):
+                matrix[stop:, start:stop] = np.linalg.solve(corner, below.T).T
+            else:
+                matrix[stop:, start:stop] = below @ self.inverse_corners[-1].T
             matrix[start:stop, start:stop] = corner
 
     def forward(self, vector: Floats) -> Floats:

@@ -135,11 +135,10 @@ def add_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
 
 
 @vectorised
-def add_four_and_widen(total: Any, reach: Any, centre: Any, *terms: Any) -> Any:
-    """total += factor · (x − centre) and reach = max(reach, |x − centre|), for four (factor, x)."""
-    (p, q, r, s), (a, b, c, d) = terms[::2], (x - centre for x in terms[1::2])
-    furthest = abs(a).maximum(abs(b)).maximum(abs(c).maximum(abs(d)))
-    return total + ((p * a + q * b) + (r * c + s * d)), reach.maximum(furthest)
+def add_four_with_terms(total: Any, sizes: Any, centre: Any, *terms: Any) -> Any:
+    """total += factor · (x − centre), and sizes += its magnitude, for four (factor, x)."""
+    a, b, c, d = (factor * (x - centre) for factor, x in zip(terms[::2], terms[1::2], strict=True))
+    return total + ((a + b) + (c + d)), sizes + ((abs(a) + abs(b)) + (abs(c) + abs(d)))
 
 
 @vectorised

@@ -32,11 +32,11 @@ def affine(
         table[0] = constants
     vector = np.ascontiguousarray(x), np.zeros(width) if tails is None else tails
     if isinstance(matrix, np.ndarray):
-        _dense(np.require(matrix, float, "CW"), *vector, table)
+        _dense(np.require(matrix, float, ["C", "W"]), *vector, table)
     else:
         rows = matrix.tocsr()
-        pattern = (np.asarray(part, np.int64) for part in (rows.indices, rows.indptr))
-        _sparse(rows.data, *pattern, *vector, np.empty((2, width)), table)
+        columns, starts = (np.asarray(part, np.int64) for part in (rows.indices, rows.indptr))
+        _sparse(rows.data, columns, starts, *vector, np.empty((2, width)), table)
     return Sums(table[0], table[1], table[2])
 
 

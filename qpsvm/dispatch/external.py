@@ -8,6 +8,7 @@ import numpy as np
 from qpsvm.arrays import Floats
 from qpsvm.backends.adapting import unfinished
 from qpsvm.backends.protocol import Backend, RawSolution
+from qpsvm.blocked.panels import OutOfTime
 from qpsvm.compiled.twofold import affine
 from qpsvm.errors import InputError
 from qpsvm.qp.certificate import EXCESS, X, certify
@@ -47,7 +48,10 @@ def consult(
         tol, atol = max(tol, atol * min(posed.scaling.objective, 1.0)), 0.0
     aim = settings._replace(tol=tol, atol=atol)
     raw = backend.solve(posed.stack.problem(), aim, None if start is None else posed.encode(start))
-    answer, found = _judged(stack, posed, raw, settings)
+    try:
+        answer, found = _judged(stack, posed, raw, settings)
+    except OutOfTime:
+        answer, found = Answer(Status.time_limit), None
     answer.iterations = int(raw.iterations)
     return Opinion(answer, str(raw.native_status or raw.status), found)
 
@@ -127,12 +131,12 @@ def _judged(
     (x, multipliers), balance = posed.decode(raw), posed.balance
     undecided = unfinished(settings, raw.iterations)
     if raw.status == Status.infeasible:
-        proof = prove_infeasible(stack, balance, multipliers)
+        proof = prove_infeasible(stack, balance, multipliers, settings.deadline)
         return Answer(Status.infeasible if proof else undecided, proof=proof), None
     if x is None:
         return Answer(undecided), None
     if raw.status == Status.unbounded:
-        proof = prove_unbounded(stack, balance, x)
+        proof = prove_unbounded(stack, balance, x, settings.deadline)
         return Answer(Status.unbounded if proof else undecided, proof=proof), None
     point = _certified(stack, posed.origin + x, multipliers, settings)
     x, multipliers = np.split(point[X:], [len(x)])

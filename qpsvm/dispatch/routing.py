@@ -14,6 +14,7 @@ from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import Pose, consult
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.certificate import quietly
+from qpsvm.qp.far import is_far
 from qpsvm.qp.finish import finish
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
@@ -147,7 +148,7 @@ def _attempt(
             break
     assert best is not None
     totals = int(spent[0]), int(spent[1]), float(spent[2]), float(spent[3])
-    return best._replace(info=Info(*best.info[:2], *totals))
+    return best._replace(info=Info(best.info.backend, best.info.backend_status, *totals))
 
 
 def _external(
@@ -163,7 +164,7 @@ def _external(
 
 
 def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) -> Result:
-    """The exact finish of another solver's answer, or else the active-set solver's if it `pivots`."""
+    """The exact finish of another solver's answer. Failing that, ours tries if it `pivots`."""
     (answer, info, found), began = result, perf_counter()
     if answer.status not in (_OPTIMAL, Status.inaccurate, Status.infeasible):
         return result
@@ -175,9 +176,11 @@ def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) ->
         answer.status = Status.inaccurate
         if found is not None:
             polished = finish(stack, answer.point, found.binding, settings)
-    if pivots and polished.status is Status.inaccurate:
-        changes, polished = polished.iterations, _solve_own(stack, settings, found)
-        polished.iterations += changes
+    is_poor = polished.point is not None and is_far(stack, polished.point)
+    if pivots and (is_poor or polished.status is Status.inaccurate):
+        own = _solve_own(stack, settings, found)
+        own.iterations += polished.iterations
+        polished = own if own.decided or not polished.decided else polished
     info = info._replace(polish_pivots=polished.iterations, polish_time=perf_counter() - began)
     firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
     if firm and polished.status is not Status.infeasible:
@@ -207,7 +210,8 @@ def _better(earlier: Result, later: Result) -> Result:
     if earlier.answer.decided:
         return earlier
     best = earlier if earlier.answer.excess < later.answer.excess else later
-    best.answer.status, best.answer.cause = later.answer.status, later.answer.cause
+    best.answer.cause = earlier.answer.cause.unless(later.answer.cause)
+    best.answer.status = later.answer.status
     return best
 
 

@@ -72,11 +72,15 @@ def certify(
 
 
 def products(stack: Stack, x: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
-    """The tables of products, by row and by variable."""
-    P, matrix, magnitudes = stack.P, stack.matrix, abs(stack.matrix)
-    by_row = matrix @ x, magnitudes @ abs(x)
-    by_variable = P @ x, abs(P) @ abs(x), multipliers @ matrix, abs(multipliers) @ magnitudes
-    return np.array(by_row), np.array(by_variable)
+    """The tables of products, by row and by variable. A row with room gets a bound on its terms."""
+    P, matrix = stack.P, stack.matrix
+    values, terms = matrix @ x, stack.norms * abs(x).max()
+    used = ~(values < stack.rhs) | (multipliers != 0)
+    used[: stack.layout.ub] = True
+    rows, weights = matrix[used], multipliers[used]
+    terms[used] = (magnitudes := abs(rows)) @ abs(x)
+    by_variable = P @ x, abs(P) @ abs(x), weights @ rows, abs(weights) @ magnitudes
+    return np.array([values, terms]), np.array(by_variable)
 
 
 class Evidence(NamedTuple):

@@ -57,7 +57,7 @@ def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
         shifted = P.copy()
         shifted.reshape(-1)[:: len(P) + 1] += shifts
         try:
-            Cholesky(shifted, deadline)
+            Cholesky(shifted, deadline, stable=True)
         except np.linalg.LinAlgError:
             return False
         return True

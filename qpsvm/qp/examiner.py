@@ -1,5 +1,6 @@
 """What one face proves: an optimum, that there is none, or that some rows are misplaced."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -114,7 +115,9 @@ class Examiner:
         violated = trial.wrong & ~trial.held.mask
         return bool(
             not trial.drifted
-            and (-trial.rooms[violated] <= TIE * abs(self.stack.matrix[violated]) @ trial.sizes).all()
+            and (
+                -trial.rooms[violated] <= TIE * abs(self.stack.matrix[violated]) @ trial.sizes
+            ).all()
             and (self._pulls(trial.multipliers) <= TIE * trial.forces).all()
             and self._is_valued(trial)
         )
@@ -125,7 +128,9 @@ class Examiner:
         if verdict := self._conflict(trial):
             return verdict
         multipliers, objective = stack.admissible(trial.multipliers), trial.held.objective(found)
-        if not has_nothing_lower(stack, x, multipliers, self._allowed(objective), settings.deadline):
+        if not has_nothing_lower(
+            stack, x, multipliers, self._allowed(objective), settings.deadline
+        ):
             return Answer(Status.inaccurate, cause=Cause.saddle)
         inside = np.clip(x, *stack.box()) + 0.0  # Adding 0 turns −0 into 0.
         point, n = certify(stack, inside, multipliers, settings, exact=True), len(x)
@@ -151,12 +156,22 @@ class Examiner:
     def _trial(self, held: HeldRows, found: Refined, inverse: Inverse) -> Trial:
         stack, n = self.stack, self.stack.layout.n
         multipliers = held.multipliers(found.values, found.residuals.values)
-        excesses, _, terms = affine(stack.matrix, found.values[:n], -stack.rhs, found.tails[:n])
-        wrong = (excesses > EPS * terms) & (stack.norms > 0) & ~held.mask
+        x, wrong = found.values[:n], np.zeros(stack.count, bool)
+        excesses = stack.matrix @ x - stack.rhs
+        near = ((excesses > -TIE * abs(x).max() * stack.norms) & ~held.mask).nonzero()[0]
+        if len(near := near[stack.norms[near] > 0]):
+            excesses[near], _, terms = affine(
+                stack.matrix[near], x, -stack.rhs[near], found.tails[:n]
+            )
+            # Terms that cancel, as with an offset, excuse next to nothing.
+            allowed = EPS * np.minimum(terms, CANCELLATION * abs(stack.rhs[near]))
+            wrong[near] = excesses[near] > allowed + EXACT_RESIDUAL * terms
         trial = Trial(held, found, inverse.scales, multipliers, -excesses, wrong)
         pulling = stack.layout.ub + np.flatnonzero(multipliers[stack.layout.ub :] < 0)
         if len(pulling):  # Some may be only the noise in twofold sums.
-            reaches = abs(stack.matrix[pulling]) @ (1 / np.maximum(trial.forces, EPS**19))
+            reaches = abs(stack.matrix[pulling]) @ (
+                1 / np.maximum(trial.forces, sys.float_info.min)
+            )
             wrong[pulling] = -multipliers[pulling] * reaches > EXACT_RESIDUAL
         return trial
 
@@ -178,7 +193,7 @@ class Examiner:
         n, farkas = self.stack.layout.n, np.zeros(self.stack.count)
         leftover = scales[n:] * found.residuals.values[n:]
         farkas[held.rows] = scales[n:] * leftover
-        return is_noise(self.stack, self.scaling, farkas, leftover @ leftover)
+        return is_noise(self.stack, self.scaling, farkas, float(leftover @ leftover))
 
     def _allowed(self, objective: float) -> float:
         return max(OBJECTIVE_ACCURACY, self.settings.tol) * abs(objective) + self.settings.atol
@@ -214,7 +229,9 @@ class Examiner:
         held, found, n = trial.held, trial.found, self.stack.layout.n
         if trial.drift is None or self._is_noise(held, found, trial.scales):
             return None
-        leftover, sides = (trial.scales[n:] * v[n:] for v in (found.residuals.values, held.constants))
+        leftover, sides = (
+            trial.scales[n:] * v[n:] for v in (found.residuals.values, held.constants)
+        )
         if _explained(leftover, CANCELLATION * abs(sides), sides):
             return None
         return self._infeasible(held, trial.drift, trial.x)
@@ -222,14 +239,18 @@ class Examiner:
     def _infeasible(self, held: HeldRows, drift: Floats, x: Floats) -> Answer | None:
         drift = np.append(0 * x, drift[len(x) :])
         farkas = held.multipliers(drift, held.face.matrix @ drift)
-        proof = prove_infeasible(self.stack, self.scaling, farkas, x)
+        proof = prove_infeasible(
+            self.stack, equilibrate(self.stack), farkas, self.settings.deadline, x
+        )
         return proof and Answer(Status.infeasible, proof=proof)
 
     def _disproof(self, trial: Trial, x: Floats) -> Answer | None:
         """Nothing stops the drift, so it may be a Farkas vector or a ray."""
         if verdict := self._infeasible(trial.held, trial.found.step, x):
             return verdict
-        proof = prove_unbounded(self.stack, self.scaling, trial.found.step[: len(x)])
+        proof = prove_unbounded(
+            self.stack, self.scaling, trial.found.step[: len(x)], self.settings.deadline
+        )
         return proof and Answer(Status.unbounded, proof=proof)
 
 

@@ -19,7 +19,7 @@ from qpsvm.blocked.panels import check_deadline
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.twofold import Sums, add_step, affine
 from qpsvm.memory import require_memory
-from qpsvm.qp.scaling import scaled
+from qpsvm.qp.scaling import balance_columns, scaled
 from qpsvm.tolerances import (
     EXACT_RESIDUAL,
     OTHER_BLOCK,
@@ -27,6 +27,7 @@ from qpsvm.tolerances import (
     ROWS_FIRST,
     SETTLED_STEP,
     TWOFOLD_NOISE,
+    UNEVEN_UNITS,
 )
 
 _MAX_STEPS, _MAX_IDLE_STEPS = 60, 2
@@ -79,27 +80,46 @@ class Face:
             kkt[: self.n, : self.n], kkt[self.n :, : self.n], kkt[: self.n, self.n :] = P, C, C.T
 
     def inverses(self, units: Floats, deadline: float) -> Iterator[Inverse]:
-        """Factors with ever smaller ridges, for x in these units. May raise OutOfTime."""
-        n, moving = self.n, np.flatnonzero(self.moving)
-        magnitudes = abs(self.matrix[n:, :n])
-        lengths = magnitudes @ (units * self.moving[:n])
-        lengths = np.where(lengths > 0, lengths, magnitudes @ units)
-        scales = np.append(units, 1 / np.where(lengths > 0, lengths, 1.0))
-        part = self.matrix if len(moving) == len(scales) else self.matrix[moving][:, moving]
-        if not sparse.issparse(part) and np.count_nonzero(part) < _SPARSE_SHARE * (
-            part.size - _SPARSE_OVERHEAD
-        ):
+        """Factors with ever smaller ridges, in `units` where P's diagonal is 1.
+
+        May raise OutOfTime.
+        """
+        moving = np.flatnonzero(self.moving)
+        part = self.matrix if len(moving) == len(self.moving) else self.matrix[moving][:, moving]
+        room = 0 if sparse.issparse(part) else _SPARSE_SHARE * (part.size - _SPARSE_OVERHEAD)
+        if room > 0 and np.count_nonzero(part) < room:
             part = sparse.csr_array(part)
-        signs = np.where(moving < n, 1.0, -1.0)
-        for ridge in RIDGES:
+        signs = np.where(moving < self.n, 1.0, -1.0)
+        for ridge, own_scales, ridge_scales in self._attempts(units):
             check_deadline(deadline)
             # Pivots taken from P first would square the rows' condition number.
             tilt = 1.0 if ridge == RIDGES[0] else ROWS_FIRST
-            weights = scales[moving] * tilt**signs
+            weights = own_scales[moving] * tilt**signs
+            shifts = ridge * signs * (weights / ridge_scales[moving]) ** 2
             with suppress(RuntimeError):  # A zero pivot.
-                matrix, shifts = scaled(part, weights, weights), ridge * signs * tilt ** (2 * signs)
-                solve = _factored(matrix, shifts, tilt == 1, deadline)
-                yield Inverse(_among(moving, weights, solve), scales, ridge * (ridge > RIDGES[-1]))
+                solve = _factored(scaled(part, weights, weights), shifts, tilt == 1, deadline)
+                yield Inverse(
+                    _among(moving, weights, solve), ridge_scales, ridge * (ridge > RIDGES[-1])
+                )
+
+    def _attempts(self, units: Floats) -> Iterator[tuple[float, Floats, Floats]]:
+        """Each ridge, the scales to factor in, and the scales that the ridge is measured in."""
+        scales, none = self._scales(units), np.zeros(self.n)
+        yield RIDGES[0], scales, scales
+        # Weights far apart make rows look parallel, so try units that balance the rows alone.
+        magnitudes = abs(self.matrix[self.n :, : self.n])
+        ratios = units / balance_columns(magnitudes, none, none)
+        if ratios.max() > UNEVEN_UNITS * ratios.min():
+            balanced = self._scales(units / ratios * ratios.min())
+            yield RIDGES[1], balanced, np.append(units, balanced[self.n :])
+        yield from ((ridge, scales, scales) for ridge in RIDGES[1:])
+
+    def _scales(self, units: Floats) -> Floats:
+        """`units`, then the factors that bring each row to a length of 1 in them."""
+        magnitudes = abs(self.matrix[self.n :, : self.n])
+        lengths = magnitudes @ (units * self.moving[: self.n])
+        lengths = np.where(lengths > 0, lengths, magnitudes @ units)
+        return np.append(units, 1 / np.where(lengths > 0, lengths, 1.0))
 
     def refine(
         self, inverse: Inverse, constants: Floats, start: Floats, leftover: Floats | float = 0.0

@@ -17,7 +17,7 @@ from qpsvm.qp.examiner import Examiner, Known, Trial
 from qpsvm.qp.held import HeldRows
 from qpsvm.qp.rays import blank_conflict
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.solution import Answer
+from qpsvm.qp.solution import Answer, Cause
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
@@ -80,8 +80,11 @@ class _Walk:
             answer = first
         if answer is None and self.tied is not None:
             answer = self.examiner.accept(self.tied)
-        limit = self.settings.limit_reached(self.changes)
-        return answer or Answer(limit or Status.inaccurate, cause=self.examiner.cause)
+        if answer is not None:
+            return answer
+        convex = self.stack.is_convex(self.settings.deadline)
+        status = self.settings.limit_reached(self.changes) or Status.inaccurate
+        return Answer(status, cause=self.examiner.cause if convex else Cause.saddle)
 
     def _change_faces(self, held: HeldRows, first: Trial, bold: bool) -> Answer | None:
         """Move every misplaced row at once if `bold`, and else only the first on the way."""
@@ -92,7 +95,7 @@ class _Walk:
         for _ in range(_affordable_faces(held)):
             if not isinstance(trial, Trial):
                 break
-            count = np.count_nonzero(trial.wrong)
+            count = int(np.count_nonzero(trial.wrong))
             fewest, failures = min(count, fewest), 0 if count < fewest else failures + 1
             if failures and self.tied is not None and self.tied.coincides_with(trial):
                 return self.examiner.accept(self.tied)  # Moving its rows changes nothing.

@@ -59,7 +59,11 @@ class HeldRows:
         factors = np.concatenate([found.residuals.values, found.residuals.tails, self.constants])
         values, tails = (np.concatenate([part] * 3) for part in (found.values, found.tails))
         twice = float(affine(factors[None], values, None, tails).values[0])
-        return twice / 2 if abs(twice) > TWOFOLD_NOISE * abs(found.values) @ found.residuals.terms else 0.0
+        return (
+            twice / 2
+            if abs(twice) > TWOFOLD_NOISE * abs(found.values) @ found.residuals.terms
+            else 0.0
+        )
 
 
 def holdable(stack: Stack, mask: Array) -> Array:

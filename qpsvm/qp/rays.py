@@ -2,10 +2,9 @@
 
 Every sum is taken in twofold arithmetic and compared with its own terms, so neither units nor
 offsets can make a false proof pass. Noise in an entry fails that test, so a solver's vector is
-cleaned first.
+cleaned first, which may raise OutOfTime.
 """
 
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +13,13 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.twofold import Sums, affine
 from qpsvm.qp.curvature import is_definite_as_stored
-from qpsvm.qp.face import Face
-from qpsvm.qp.scaling import Scaling, scaled
+from qpsvm.qp.null import cleaned
+from qpsvm.qp.scaling import Scaling
 from qpsvm.qp.stack import Layout, Stack
 from qpsvm.tolerances import (
     EPS,
     FAR_FROM_PROOF,
     RAY_MARGIN,
-    RAY_NOISE,
     RHS_NOISE,
     ROUNDING,
     TWOFOLD_NOISE,
@@ -60,7 +58,7 @@ class Proof(NamedTuple):
 
 
 def prove_infeasible(
-    stack: Stack, scaling: Scaling, multipliers: Floats, x: Floats | None = None
+    stack: Stack, scaling: Scaling, multipliers: Floats, deadline: float, x: Floats | None = None
 ) -> Proof | None:
     """A Farkas vector near `multipliers`, if there is one. It must also rule out `x`."""
     columns = stack.matrix.T.tocsr() if sparse.issparse(stack.P) else stack.matrix.T.copy()
@@ -73,7 +71,7 @@ def prove_infeasible(
     sums, conflict, _ = weighed(multipliers := stack.admissible(multipliers))
     if not conflict > abs(sums.values * scaling.units).max() / FAR_FROM_PROOF:
         return None
-    for guess in _cleaned(multipliers, scaling.rows, lambda _, __: columns):
+    for guess in cleaned(multipliers, scaling.rows, lambda _, __: columns, deadline):
         sums, conflict, margin = weighed(farkas := stack.admissible(guess))
         residual = abs(_shares(sums.values, sums.terms)).max()
         certificate = RayCertificate(float(residual), float(margin))
@@ -98,7 +96,9 @@ def is_noise(stack: Stack, scaling: Scaling, farkas: Floats, conflict: float) ->
     return bool(conflict <= RHS_NOISE * np.linalg.norm(farkas * sizes))
 
 
-def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof | None:
+def prove_unbounded(
+    stack: Stack, scaling: Scaling, direction: Floats, deadline: float
+) -> Proof | None:
     """A ray near `direction`, if there is one. It says nothing of whether any x is feasible."""
     bounded = stack.rhs < np.inf
 
@@ -109,7 +109,7 @@ def prove_unbounded(stack: Stack, scaling: Scaling, direction: Floats) -> Proof 
         stacked = sparse.vstack if sparse.issparse(stack.P) else np.vstack
         return stacked([stack.P, stack.matrix[tight]])
 
-    for ray in _cleaned(direction, scaling.units, equations):
+    for ray in cleaned(direction, scaling.units, equations, deadline):
         rises, bends, slope = (
             _shares(*affine(matrix, ray)[::2]) for matrix in (stack.matrix, stack.P, stack.q[None])
         )
@@ -154,47 +154,5 @@ def _length(stack: Stack, scaling: Scaling) -> Matrix:
     return diagonal if sparse.issparse(stack.P) else diagonal.toarray()
 
 
-def _cleaned(
-    vector: Floats, units: Floats, equations: Callable[[Floats, float], Matrix]
-) -> Iterator[Floats]:
-    """`vector` without its noise, then projected onto its equations, for ever coarser noise."""
-    if not (np.isfinite(vector).all() and vector.any()):
-        return
-    sizes, tried = _normalised(abs(vector / units)), -1
-    for noise in RAY_NOISE:
-        guess = np.where(sizes > noise, vector, 0.0)
-        yield _normalised(guess)
-        for _ in range(2):  # The first projection can uncover more entries that should be zero.
-            support = np.flatnonzero(guess)
-            matrix = equations(guess, noise)[:, support]
-            if not len(support) or tried == (tried := matrix.shape):
-                break
-            guess[support] *= _factors_to_null(matrix, guess[support])
-            yield _normalised(guess)
-
-
-def _factors_to_null(matrix: Matrix, vector: Floats) -> Floats:
-    """The factors nearest to 1 on the entries of `vector` with which `matrix` sends it to zero."""
-    count, powers = len(vector), np.ldexp(1.0, np.frexp(vector)[1])
-    used = abs(matrix) @ np.ones(count) > 0
-    rows = scaled(matrix[used], np.ones(np.count_nonzero(used)), powers)
-    face = Face(sparse.eye_array(count) if sparse.issparse(rows) else np.eye(count), rows)
-    start = np.append(vector / powers, np.zeros(rows.shape[0]))
-    factors = np.ones(count)
-    for inverse in face.inverses(np.ones(count), np.inf):
-        if not inverse.ridge:
-            break
-        factors = face.refine(inverse, -start, start).values[:count] / start[:count]
-        factors[abs(factors) <= RAY_NOISE[1] ** 0.5] = 0.0
-        sums = affine(matrix, factors * vector)
-        if (abs(sums.values) <= ROUNDING * sums.terms).all():
-            break
-    return factors
-
-
 def _shares(sums: Floats, terms: Floats) -> Floats:
     return sums / np.where(terms > 0, terms, 1.0)
-
-
-def _normalised(vector: Floats) -> Floats:
-    return vector / (float(abs(vector).max(initial=0.0)) or 1.0)

@@ -17,9 +17,7 @@ def has_nothing_lower(
     Leaving a bound costs its multiplier, which across the whole box outweighs some downward curve.
     Rows with no far side are taken to stay tight, so beyond those the proof is only local.
     """
-    if stack.convex is None:
-        stack.convex = is_definite(stack.P, rounding_ridge(stack.P), deadline)
-    if stack.convex:
+    if stack.is_convex(deadline):
         return True
     (_, ub, _, G), (low, high), diagonal = stack.layout, stack.box(), stack.P.diagonal()
     pushes, widths = abs(stack.layout.split(multipliers)[2]), high - low

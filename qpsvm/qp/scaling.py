@@ -43,7 +43,7 @@ def equilibrate(stack: Stack, x: Floats | None = None, quantile: float = 0.25) -
     general = np.ones(stack.count, bool)
     general[ub:G] = False
     curvatures, magnitudes = stack.P.diagonal(), abs(stack.matrix)
-    units = _balance(
+    units = balance_columns(
         magnitudes[general] if ub < G else magnitudes, np.sqrt(curvatures), abs(stack.q)
     )
     rows = magnitudes @ units
@@ -81,7 +81,7 @@ def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
     return product.tocsr() if sparse.issparse(product) else product
 
 
-def _balance(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
+def balance_columns(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
     """Column scales that bring the mean non-zero of each row and column near 1.
 
     The square roots of P's diagonal count as one more row. Only a variable that appears nowhere

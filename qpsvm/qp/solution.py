@@ -17,19 +17,23 @@ _Duals = tuple[Floats | None, Floats | None, Floats | None]
 
 
 class Cause(StrEnum):
-    """Why a solve ended `inaccurate`."""
+    """Why a solve ended `inaccurate`. The most telling come first."""
 
-    stalled = "the solver stalled short of the tolerance, with no proof that there is no optimum"
+    saddle = (
+        "P is slightly indefinite, and x may be a saddle or only a local minimum; "
+        "add a small ridge to P"
+    )
     tolerance = "x is exact to rounding, and float64 cannot hold one that meets tol and atol"
     singular = (
         "the KKT system is too ill-conditioned for float64; "
         "remove offsets, or use a better basis for x"
     )
     faces = "no set of active constraints near the solver's answer gives an optimum"
-    saddle = (
-        "P is slightly indefinite, and x may be a saddle or only a local minimum; "
-        "add a small ridge to P"
-    )
+    stalled = "the solver stalled short of the tolerance, with no proof that there is no optimum"
+
+    def unless(self, other: "Cause") -> "Cause":
+        """The more telling of the two."""
+        return min(self, other, key=list(Cause).index)
 
 
 @dataclass(slots=True)

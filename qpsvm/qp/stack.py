@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.qp.curvature import is_definite, rounding_ridge
 from qpsvm.qp.problem import QP, trusted_qp
 from qpsvm.qp.storage import empty_rows, measure_rows, resized, write_row, write_vectors
 
@@ -125,6 +126,12 @@ class Stack:
         if lb < G:
             views["lb"] = self.rhs[lb:G]
         return views
+
+    def is_convex(self, deadline: float) -> bool:
+        """`convex`, found out if need be. May raise OutOfTime."""
+        if self.convex is None:
+            self.convex = is_definite(self.P, rounding_ridge(self.P), deadline)
+        return self.convex
 
     def box(self) -> tuple[Floats, Floats]:
         """lb and ub, with infinities for those that are absent."""

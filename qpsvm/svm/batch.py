@@ -21,6 +21,7 @@ from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import read_flag, real_array
 from qpsvm.svm.labels import encode, label_array
 from qpsvm.svm.large import refuse_unloaded
+from qpsvm.tolerances import COARSE
 
 # The first three are indexed by the verdicts of `solve_small`.
 _STATUSES = [Status.optimal, Status.infeasible, Status.inaccurate, Status.time_limit]
@@ -167,7 +168,7 @@ def _solve_each(
         summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, False, start, *memory)
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
-        if verdict == OPTIMAL and not proves(gap, violation, rounding, tol):
+        if verdict == OPTIMAL and (rounding > COARSE or not proves(gap, violation, rounding, tol)):
             continue
         verdicts[i] = verdict
         if verdict == OPTIMAL:

@@ -133,9 +133,11 @@ class _Euclidean:
             parts = (self._shifted(block) for block in blocks(count, _BLOCK // width))
             self.squares = np.concatenate([(part * part).sum(axis=1) for part in parts])
         if not SMALLEST_SPREAD**2 < self.squares.max() < LARGEST_SPREAD**2:
-            reach = weighted_sum(X, np.arange(count), np.zeros(count), self.origin)[1].max()
+            reach = weighted_sum(X, np.arange(count), np.ones(count), self.origin)[1].max()
             if reach:
-                raise InputError(f"X spreads over {reach:.0e}, too extreme to square; rescale it")
+                raise InputError(
+                    f"X spreads over about {reach / count:.0e}, too extreme to square; rescale it"
+                )
 
     def gram(self, rows: Indices) -> Floats:
         part = self._shifted(rows)

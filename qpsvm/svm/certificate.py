@@ -10,10 +10,17 @@ import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_dot, abs_sum, dot, vectorised
+from qpsvm.compiled.simd import abs_dot, abs_sum, dot, fill, vectorised
+from qpsvm.compiled.twofold import twofold_dot
 from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
 from qpsvm.svm.kernels import Expansion
-from qpsvm.tolerances import COINCIDENT, EPS, MAX_CERTIFICATE_ROUNDING, ROUNDING, VANISHING_SUM
+from qpsvm.tolerances import (
+    COINCIDENT,
+    EPS,
+    MAX_CERTIFICATE_ROUNDING,
+    ROUNDING,
+    VANISHING_SUM,
+)
 
 Separator = Hyperplane | Expansion
 
@@ -70,14 +77,23 @@ def dual_evidence(
     coefficients = np.empty(len(rows))
     total = balance_classes(alpha, signs, intercept, coefficients)
     if isinstance(separator, Hyperplane):
-        v, reach = weighted_sum(X, rows, coefficients, separator.centre)
-        return DualEvidence(*weigh(total, v, reach, separator.w, separator.offset))
-    # An expansion is v itself, and its rounding is that of the kernel values.
+        v, terms = weighted_sum(X, rows, coefficients, separator.centre)
+        return DualEvidence(*weigh(total, v, terms, separator.w, separator.offset))
+    # A `measured` expansion is v itself, and its rounding is that of the kernel values.
     total = min(total, float(np.abs(separator.coefficients).sum()))
     noise = ROUNDING * (total * separator.largest + abs(separator.offset))
     squared, doubt = separator.norm**2, noise * total
     lengths = (math.sqrt(max(squared + change, 0.0)) for change in (0.0, -doubt, doubt))
     return DualEvidence(total, *lengths, noise)  # type: ignore[call-arg]
+
+
+def measured(separator: Separator, signed_scores: Floats) -> Separator:
+    """A kernel's separator with its ‖w‖ computed from the signed scores of its anchors."""
+    if isinstance(separator, Hyperplane):
+        return separator
+    coefficients = separator.coefficients
+    squared = np.abs(coefficients) @ (signed_scores - np.sign(coefficients) * separator.offset)
+    return separator._replace(norm=math.sqrt(max(float(squared), 0.0)))
 
 
 def hard_certificate(lowest: float, norm: float, evidence: DualEvidence) -> Certificate:
@@ -99,8 +115,8 @@ def sharpened_certificate(
         totals = np.array([weights[signs < 0].sum(), weights[signs > 0].sum()])
         weights *= (totals.min() / totals)[(signs > 0).astype(int)]
     v = ((weights * signs) @ centred).astype(float)
-    reach = np.abs(centred).max(axis=0).astype(float)
-    evidence = weigh(float(weights.sum()), v, finer * reach, plane.w, finer * plane.offset)
+    terms = (weights @ np.abs(centred)).astype(float)
+    evidence = weigh(float(weights.sum()), v, finer * terms, plane.w, finer * plane.offset)
     lowest = min(float((signs * (centred @ plane.w + plane.offset)).min()), others)
     gap, violation, lower, upper, doubt = bracket(lowest, plane.norm, *evidence)
     return Certificate(gap + doubt, violation + doubt, lower, upper, MAX_CERTIFICATE_ROUNDING)
@@ -149,16 +165,16 @@ def _scale_class(coefficient: Any, sign: Any, factor: Any) -> Any:
 
 @kernel
 def weigh(
-    total: float, v: Floats, reach: Floats, w: Floats, offset: float
+    total: float, v: Floats, terms: Floats, w: Floats, offset: float
 ) -> tuple[float, float, float, float, float]:
     """The fields of `DualEvidence`. Each feature of v is doubted by its own rounding."""
     shortest = longest = 0.0
     for j in range(len(v)):
-        doubt = ROUNDING * total * reach[j]
+        doubt = 2 * ROUNDING * terms[j]
         low, high = max(abs(v[j]) - doubt, 0.0), abs(v[j]) + doubt
         shortest += low * low
         longest += high * high
-    noise = ROUNDING * (abs_dot(reach, w) + abs(offset))
+    noise = ROUNDING * (2 * abs_dot(terms, w) / total + abs(offset)) if total > 0 else 0.0
     return total, math.sqrt(dot(v, v)), math.sqrt(shortest), math.sqrt(longest), noise
 
 
@@ -188,9 +204,23 @@ def bracket(
 
 
 @kernel
-def means_coincide(total: float, v: Floats, reach: Floats) -> bool:
-    """Whether the classes' weighted means agree to rounding in every feature."""
-    for j in range(len(v)):
-        if not abs(v[j]) <= COINCIDENT * total * reach[j]:
+def means_coincide(
+    X: Floats, rows: Indices, coefficients: Floats, centre: Floats, scratch: Floats
+) -> bool:
+    """Whether Σ coefficientsᵢ(X[rowsᵢ] − centre) is only its own terms' rounding in each feature.
+
+    The centre must be a row with much weight, or 0. `scratch` has two lines as long as `rows`.
+    """
+    count = len(rows)
+    column, zeros = scratch[0][:count], scratch[1][:count]
+    fill(zeros, 0.0)
+    weight, extent, excused = abs_sum(coefficients[:count]), 0.0, 0.0
+    for j in range(X.shape[1]):
+        for k in range(count):
+            column[k] = X[rows[k], j] - centre[j]
+        total, _, terms = twofold_dot(column, coefficients, zeros, 0.0)
+        if not abs(total) <= COINCIDENT * terms + EPS / 2 * weight * abs(centre[j]) < math.inf:
             return False
-    return 0 < total < math.inf
+        extent, excused = max(extent, terms), max(excused, abs(total))
+    # The rounding in a stored value counts too, but must be nothing beside the rows' extent.
+    return bool(0 < weight < math.inf and excused <= COINCIDENT * extent)

@@ -6,7 +6,7 @@ because each NumPy call costs as much as a pivot. Whatever it cannot prove is le
 
 import math
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Signs
 from qpsvm.blocked.panels import inner_products
 from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.ranking import maximised, untag
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import (
@@ -40,14 +41,21 @@ from qpsvm.svm.certificate import (
     weigh,
 )
 from qpsvm.svm.doubt import dense_doubt
-from qpsvm.svm.forms import condition
+from qpsvm.svm.forms import condition, has_far_rows
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.soft_margin import judge_hinge
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
 from qpsvm.svm.survey import Guess
-from qpsvm.tolerances import LARGEST_SPREAD, NEGLIGIBLE_DOUBT, ON_MARGIN, ROUNDING, SMALLEST_SPREAD
+from qpsvm.tolerances import (
+    COARSE,
+    LARGEST_SPREAD,
+    NEGLIGIBLE_DOUBT,
+    ON_MARGIN,
+    ROUNDING,
+    SMALLEST_SPREAD,
+)
 
 OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
@@ -78,7 +86,7 @@ class _Scratch(NamedTuple):
     rows: Floats
     by_row: Floats
     difference: Floats
-    reach: Floats
+    terms: Floats
     state: Floats
 
 
@@ -156,7 +164,7 @@ def solve_directly(
         guess = Guess(plane, support, alpha, 0)
         judged = judge_hinge(guess, floats[:count], on_margin, np.full(count, C), weighed)
         (plane, *_), certificate, objective, _, inside, slack = judged
-    if not certificate.holds(tol):
+    if not certificate.holds(tol) or (certificate.rounding > COARSE and has_far_rows(X)):
         return None
     info = ("active_set", "optimal", pivots, 0, 0.0, perf_counter() - began, 0.0)
     model.__dict__.update(
@@ -237,15 +245,16 @@ def solve_small(
     if outcome == PAUSED or not _any_under(alpha[:size], cost):
         return (UNDECIDED, *nothing)
     offset = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0
-    if outcome == INFEASIBLE or span < width:
+    if outcome == INFEASIBLE:
+        assign(centre, 1.0 * intercept, X[lists[untag(_largest(alpha[:size]))[1]]])
+        proved = means_coincide(X, lists[:size], by_row[_COEFFICIENTS], centre, by_row)
+        return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
+    if span < width:
         assign(centre, 1.0 * intercept, X[lists[0]])
         offset = intercept * signs[lists[0]] * dot(rows[lists[0]], state.point)
-    accumulate(X, lists[:size], by_row[_COEFFICIENTS], centre, scratch.difference, scratch.reach)
-    if outcome == INFEASIBLE:
-        proved = means_coincide(total, scratch.difference, scratch.reach)
-        return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
+    accumulate(X, lists[:size], by_row[_COEFFICIENTS], centre, scratch.difference, scratch.terms)
     assign(w, 1.0, scratch.difference if span < width else state.point)
-    _, length, shortest, longest, noise = weigh(total, scratch.difference, scratch.reach, w, offset)
+    _, length, shortest, longest, noise = weigh(total, scratch.difference, scratch.terms, w, offset)
     radius, norm = score_rows(X, centre, w, offset, by_row[_SCORES]), math.sqrt(dot(w, w))
     lowest, n_on_margin = _list_margin(by_row[_SCORES], signs, noise, lists[count:])
     doubt = ROUNDING * (radius * norm + abs(offset))
@@ -264,6 +273,11 @@ def _start_at(start: Floats, rows: Floats, state: State, picks: Indices, weights
         picks[size], weights[size] = i, start[i]
         size += np.uint64(start[i] > 0)
     add_picked_rows(state.point, weights[:size], rows, picks)
+
+
+@maximised
+def _largest(x: Any) -> Any:
+    return x
 
 
 @subkernel

@@ -12,11 +12,12 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
 from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.kernels import Polynomial, anchors_of, is_known_semidefinite
+from qpsvm.svm.kernels import Polynomial, Precomputed, anchors_of, is_known_semidefinite
 from qpsvm.svm.landmarks import find_landmarks
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.monomials import Lifted, feature_count, monomials_for
 from qpsvm.svm.options import read_warm_start
+from qpsvm.svm.precomputed import check_precomputed
 from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.solvers import ActiveSetSolver
@@ -64,6 +65,9 @@ class _Fitting:
         problem = self.problem
         count, width = shape = problem.source.shape
         warm = read_warm_start(warm_start, shape, problem.names, problem.kernel)
+        if isinstance(problem.kernel, Precomputed):
+            assert isinstance(problem.source, ArraySource)
+            check_precomputed(problem.source)
         features = feature_count(problem.kernel, width) or np.inf
         listable = features <= _MOST_MONOMIALS and fits_in_memory(32 * count * features)
         at_once = listable and (count * features <= _FEW_NUMBERS or self._is_crowded())

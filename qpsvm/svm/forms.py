@@ -24,7 +24,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.subproblem import WorkingSet
-from qpsvm.tolerances import LARGE_OFFSET, LARGEST_SPREAD, SMALLEST_SPREAD
+from qpsvm.tolerances import FAR_ROW, LARGE_OFFSET, LARGEST_SPREAD, SMALLEST_SPREAD
 
 # The mean of this many rows places the centre well enough.
 _CENTRING_ROWS = 128
@@ -152,6 +152,19 @@ class GramForm:
 # The forms that have `rows`, as the pivot loop and other backends need.
 RowForm = DenseForm | SparseForm | GramForm
 Form = RowForm | WideForm
+
+
+def has_far_rows(X: Floats) -> bool:
+    """Whether some rows lie far beyond the others."""
+    return far_row_shrinks(X - np.median(X, axis=0)) is not None
+
+
+def far_row_shrinks(rows: Floats) -> Floats | None:
+    """Factors that bring rows far beyond the others in to a typical size, if there are any."""
+    sizes = np.abs(rows).max(axis=1, initial=0.0)
+    typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if sizes.any() else 0.0
+    far = sizes > FAR_ROW * typical
+    return typical / np.where(far, sizes, typical) if far.any() else None
 
 
 def check_spread(spread: float, values: Array) -> None:

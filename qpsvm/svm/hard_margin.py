@@ -4,10 +4,10 @@ import numpy as np
 
 from qpsvm.arrays import Floats, Indices
 from qpsvm.memory import require_memory
-from qpsvm.svm.certificate import Certificate, hard_certificate, sharpened_certificate
+from qpsvm.svm.certificate import Certificate, hard_certificate, measured, sharpened_certificate
 from qpsvm.svm.hyperplane import Hyperplane, dense
 from qpsvm.svm.last_digits import matched, tightened
-from qpsvm.svm.nearest import lowest
+from qpsvm.svm.nearest import Nearest, lowest
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey, evidence_for, margin_band
@@ -52,6 +52,9 @@ class HardMargin:
             evidence = evidence_for(guess, self.source, self.intercept)
         band = margin_band(self.accuracy, evidence.score_noise)
         found = self.source.nearest(guess.separator, 1, wanted, band)
+        if not isinstance(guess.separator, Hyperplane):
+            guess = guess._replace(separator=measured(guess.separator, self._scores(guess, found)))
+            evidence = evidence_for(guess, self.source, self.intercept)
         evidence = evidence.doubting(found.doubt)
         wrong = found.rows[found.scores < 1 - min(self.accuracy + evidence.score_noise, band)]
         missed = _outside(wrong, last)
@@ -72,6 +75,16 @@ class HardMargin:
             return self._working_set(_union(near, guess.support if early else last.rows), guess)
 
         return Survey(next_set, judged, missed)
+
+    def _scores(self, guess: Guess, found: Nearest) -> Floats:
+        """The support's signed scores, nearly all of which the pass has kept."""
+        order = found.rows.argsort()
+        at = order.take(found.rows.searchsorted(guess.support, sorter=order), mode="clip")
+        scores, absent = found.scores[at], found.rows[at] != guess.support
+        if absent.any():
+            fetched = self.source.fetch(guess.support[absent])
+            scores[absent] = fetched.signs * guess.separator.scores(fetched.gathered())
+        return scores
 
     def _tightened(self, guess: Guess) -> Guess:
         plane = guess.separator

@@ -10,7 +10,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.products import centred_times
-from qpsvm.compiled.simd import add, add_four_and_widen, fill, vectorised
+from qpsvm.compiled.simd import add, add_four_with_terms, fill, vectorised
 from qpsvm.compiled.threads import blocks
 
 # Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
@@ -89,28 +89,28 @@ def _has_contiguous_columns(X: Array) -> bool:
 def weighted_sum(
     X: Matrix, rows: Indices, weights: Floats, centre: Floats
 ) -> tuple[Floats, Floats]:
-    """Σ weightsᵢ(X[rowsᵢ] − centre), and each feature's largest distance from the centre."""
-    total, reach = np.zeros((2, X.shape[1]))
+    """Σ weightsᵢ(X[rowsᵢ] − centre), and the same sum in magnitudes."""
+    total, terms = np.zeros((2, X.shape[1]))
     if sparse.issparse(X) and len(rows) * X.shape[1] > COPY_BLOCK:
         chosen, centred = X[rows], np.flatnonzero(centre)
         total += chosen.T @ weights
-        np.maximum.at(reach, chosen.indices, np.abs(chosen.data))
+        terms += abs(chosen).T @ np.abs(weights)
         if len(centred):
             part = dense(chosen[:, centred])
             everyone = np.arange(len(rows))
-            total[centred], reach[centred] = weighted_sum(part, everyone, weights, centre[centred])
+            total[centred], terms[centred] = weighted_sum(part, everyone, weights, centre[centred])
     elif isinstance(X, np.ndarray) and is_readable(X) and X.flags.c_contiguous:
-        accumulate(X, rows, weights, centre, total, reach)
+        accumulate(X, rows, weights, centre, total, terms)
     else:
         for block in blocks(len(rows), COPY_BLOCK // X.shape[1]):
             part = dense(X[rows[block]])
-            accumulate(part, np.arange(len(part)), weights[block], centre, total, reach)
-    return total, reach
+            accumulate(part, np.arange(len(part)), weights[block], centre, total, terms)
+    return total, terms
 
 
 @kernel
 def accumulate(
-    X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, reach: Floats
+    X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, terms: Floats
 ) -> None:
     """Add to the two results of `weighted_sum`."""
     last = len(rows) - 1
@@ -119,7 +119,7 @@ def accumulate(
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
         p, q, r, s = weights[i], weights[j] * (j > i), weights[k] * (k > j), weights[m] * (m > k)
         a, b, c, d = X[rows[i]], X[rows[j]], X[rows[k]], X[rows[m]]
-        add_four_and_widen(total, reach, centre, p, a, q, b, r, c, s, d)
+        add_four_with_terms(total, terms, centre, p, a, q, b, r, c, s, d)
 
 
 @kernel

@@ -23,6 +23,7 @@ from qpsvm.svm.forms import (
     WideForm,
     check_spread,
     condition,
+    has_far_rows,
 )
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.source import Source
@@ -39,6 +40,7 @@ _MOSTLY_ZERO = 0.3
 _SOFT_SAMPLE = 1 << 20
 # Inner products suit up to this many rows for each feature, since many rest on a bound.
 _HARD_GRAM_ROWS, _SOFT_GRAM_ROWS = 2, 4
+_MOST_SCREENED = 1 << 24
 
 
 class LinearSpace(NamedTuple):
@@ -116,6 +118,11 @@ class LinearSpace(NamedTuple):
         _require_dense(*block.shape)
         return self._dense_form(dense(block), np.zeros(block.shape[1]), frame, working, effort)
 
+    def has_far_rows(self, working: WorkingSet) -> bool:
+        """Whether some of these rows lie far beyond the others, and they are few enough to look."""
+        few = len(working.rows) * self.source.shape[1] <= _MOST_SCREENED
+        return few and has_far_rows(dense(self.source.fetch(working.rows).gathered()))
+
     def _reads_in_place(self, X: Matrix, working: WorkingSet, effort: Effort) -> bool:
         """Whether the rows need only conditioning, which can gather them as it goes."""
         plain = type(X) is np.ndarray and X.dtype == np.float64 and X.flags.carray
@@ -160,6 +167,8 @@ class LinearSpace(NamedTuple):
         """The mean of the support if it is known, and of all X[at] if not. In haste, one row."""
         if not self.intercept:
             return np.zeros(X.shape[1])
+        if effort == Effort.COLD and has_far_rows(X[at]):
+            return np.asarray(np.median(X[at], axis=0))
         weights = np.ones(len(at))
         if working.start is not None and 0 < working.start[: len(at)].sum() < np.inf:
             weights = working.start[: len(at)]

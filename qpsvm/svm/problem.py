@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from qpsvm.arrays import Floats
-from qpsvm.errors import InputError
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.hard_margin import HardMargin
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
-from qpsvm.svm.kernels import Kernel, Precomputed
+from qpsvm.svm.kernels import Kernel
 from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.source import ArraySource, Source
@@ -43,8 +42,6 @@ class Problem(NamedTuple):
         source, soft = self.source, self.C is not None
         if self.kernel is None:
             return LinearSpace(source, self.intercept, self.is_sparse, soft, external)
-        if isinstance(self.kernel, Precomputed) and source.shape[0] != source.shape[1]:
-            raise InputError(f"a precomputed kernel matrix must be square, not {source.shape}")
         return KernelSpace(source, self.intercept, self.kernel, external, Recycled())
 
     def _margin(self, accuracy: float) -> Margin:

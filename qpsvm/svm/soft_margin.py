@@ -7,7 +7,7 @@ import numpy as np
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import kernel
 from qpsvm.compiled.simd import dot
-from qpsvm.svm.certificate import DualEvidence, soft_certificate
+from qpsvm.svm.certificate import DualEvidence, measured, soft_certificate
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.source import ArraySource
 from qpsvm.svm.subproblem import Pool, WorkingSet
@@ -128,7 +128,8 @@ class SoftMargin:
 
     def _judge(self, guess: Guess, scores: Floats, doubt: float) -> Judged:
         """Settle b, and judge. `scores` is updated to match."""
-        separator, support, signs = guess.separator, guess.support, self.source.signs
+        support, signs = guess.support, self.source.signs
+        separator = measured(guess.separator, scores[support])
         alpha = np.minimum(guess.alpha, self.costs[support])
         full = np.zeros(len(scores), bool)
         full[support] = alpha == self.costs[support]

@@ -18,9 +18,17 @@ from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import Separator
-from qpsvm.svm.forms import DenseForm, Form, GramForm, RowForm, SparseForm, WideForm
+from qpsvm.svm.forms import (
+    DenseForm,
+    Form,
+    GramForm,
+    RowForm,
+    SparseForm,
+    WideForm,
+    far_row_shrinks,
+)
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
-from qpsvm.tolerances import EPS, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
+from qpsvm.tolerances import EPS, FAR_CLEARANCE, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
 
 
 class Trial(NamedTuple):
@@ -91,6 +99,10 @@ def solve_exactly(
         trial, more = solve_exactly(form.stored(), working, effort, settings.after(steps))
         return trial, steps + more
     if effort == Effort.COLD:
+        if isinstance(form, DenseForm):
+            features = form.rows[:, :-1] if form.lift else form.rows
+            if (shrinks := far_row_shrinks(features)) is not None:
+                return _among_far_rows(form, working, features, shrinks, settings)
         return _by_pivots(form, working, pivot_from, settings, None)
     matrix_free, steps = isinstance(form, SparseForm), 0
     few = len(working.signs) <= NARROW and effort <= Effort.QUICK
@@ -149,6 +161,29 @@ def _by_pivots(
         return Trial(status, multipliers, None), steps
     w, offset = (point[:-1], point[-1] * form.lift) if form.lift else (point, 0.0)
     return finished(form, working, status, multipliers, w, offset), steps
+
+
+def _among_far_rows(
+    form: DenseForm, working: WorkingSet, features: Floats, shrinks: Floats, settings: Settings
+) -> tuple[Trial, int]:
+    """Pivot with far rows scaled down, and then lift them clear of their scores' rounding."""
+    rows, far = features * shrinks[:, None], shrinks < 1
+    lift = float(np.abs(rows).max()) * bool(form.lift)
+    rows = np.column_stack([rows, lift * shrinks * working.signs]) if lift else rows
+    bounds, slack = (np.zeros(len(rows)), working.costs / shrinks), pivot_slack(settings.tol)
+    dual = Dual(rows, shrinks, *bounds, lift > 0, slack)
+    status, weights, point, steps = pivot_from(dual, settings, None)
+    if status == Status.optimal:
+        clearances = far * (2 * slack + FAR_CLEARANCE * np.abs(rows) @ np.abs(point))
+        lifted = dual._replace(targets=shrinks + clearances)
+        status, weights, point, more = pivot_from(lifted, settings.after(steps), weights)
+        steps += more
+    if status == Status.infeasible:
+        return Trial(status, weights * shrinks, None), steps
+    snap_to_bounds(weights, dual.upper)
+    alpha = np.where(weights < dual.upper, weights * shrinks, working.costs)
+    w, offset = (point[:-1], point[-1] * lift) if lift else (point, 0.0)
+    return Trial(status, alpha, form.separator(alpha, w, float(offset))), steps
 
 
 def finished(

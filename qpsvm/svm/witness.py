@@ -5,18 +5,19 @@ from scipy import sparse
 
 from qpsvm.activeset.dual import pivot_from
 from qpsvm.activeset.state import Dual
-from qpsvm.arrays import Floats, Indices, Signs
-from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.arrays import Floats, Indices
 from qpsvm.errors import NotSeparableError
 from qpsvm.memory import fits_in_memory
+from qpsvm.qp.null import cleaned
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.certificate import DualEvidence, balance_classes, means_coincide, weigh
 from qpsvm.svm.hyperplane import dense, weighted_sum
 from qpsvm.svm.kernel_space import KernelSpace
+from qpsvm.svm.kernel_witness import kernel_witness
 from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.source import Rows
-from qpsvm.tolerances import COINCIDENT, NEGLIGIBLE_COEFFICIENT, RESOLVED_EIGENVALUE, SCORE_SLACK
+from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, SCORE_SLACK
 
 Space = LinearSpace | KernelSpace
 
@@ -29,97 +30,75 @@ def find_witness(
     """The verdict that some of `rows` prove, if any do. `weights` is a ray, or is near one."""
     suspects = weights > NEGLIGIBLE_COEFFICIENT * weights.sum()
     if isinstance(space, KernelSpace):
-        return _kernel_witness(space, rows, np.where(suspects, weights, 0.0))
-    found = _verified(space, rows[suspects], weights[suspects])
+        witness = kernel_witness(space, rows, np.where(suspects, weights, 0.0))
+        return witness and _verdict(space, *witness[:2], None, witness[2])
+    found = _verified(space, rows[suspects], weights[suspects], settings)
     # Multipliers that have run away span so many orders that even the least of them count.
-    found = found or _verified(space, rows[weights > 0], weights[weights > 0])
+    if found is None and (weights[~suspects] > 0).any():
+        found = _verified(space, rows[weights > 0], weights[weights > 0], settings)
     # Separability, unlike the margin, survives scaling each feature, which may be all it needs.
     for group in (rows[suspects], rows):
         if found is None and len(group):
             ray = _equilibrated_ray(space.source.fetch(group), space.intercept, settings)
-            found = _verified(space, group[ray > 0], ray[ray > 0])
+            found = _verified(space, group[ray > 0], ray[ray > 0], settings)
     return found
 
 
-def _verified(space: LinearSpace, rows: Indices, weights: Floats) -> NotSeparableError | None:
-    width = space.source.shape[1]
-    if not 0 < len(rows) <= width + 1 + space.intercept:
+def _verified(
+    space: LinearSpace, rows: Indices, weights: Floats, settings: Settings
+) -> NotSeparableError | None:
+    """The verdict from these weights, or from cleaner ones."""
+    intercept, width = space.intercept, space.source.shape[1]
+    if not 0 < len(rows) <= width + 1 + intercept:
         return None
-    X, at, signs = space.source.fetch(rows)
-    origin = dense(X[at[:1]])[0] if space.intercept else np.zeros(width)
-    coefficients = np.empty(len(rows))
-    total = balance_classes(weights, signs, space.intercept, coefficients)
-    v, reach = weighted_sum(X, at, coefficients, origin)
-    if not means_coincide(total, v, reach):
+    fetched = space.source.fetch(rows)
+    if (block := _dense_block(fetched)) is None:
         return None
-    shares = np.abs(coefficients) / total
-    point = origin + weighted_sum(X, at, shares, origin)[0] if space.intercept else None
-    margin_upper = DualEvidence(*weigh(total, v, reach, v, 0.0)).longest / total
-    return _verdict(space, rows, shares, point, margin_upper)
+    # From a far row, all the others would look alike.
+    centre = block[weights.argmax()] * intercept
+    equations = (
+        np.vstack([(block - centre).T, np.ones((int(intercept), len(rows)))]) * fetched.signs
+    )
+    coefficients, scratch = np.empty(len(rows)), np.empty((2, len(rows)))
+    for guess in cleaned(weights, np.ones(len(rows)), lambda _, __: equations, settings.deadline):
+        total = balance_classes(guess, fetched.signs, intercept, coefficients)
+        centre = block[guess.argmax()] * intercept
+        if means_coincide(block, np.arange(len(rows)), coefficients, centre, scratch):
+            used, X = np.flatnonzero(coefficients), fetched.X
+            at, signed = fetched.at[used], coefficients[used] / total
+            origin = dense(X[fetched.at[[guess.argmax()]]])[0] * intercept
+            v, terms = weighted_sum(X, at, signed, origin)
+            point = origin + weighted_sum(X, at, abs(signed), origin)[0] if intercept else None
+            margin_upper = DualEvidence(*weigh(1.0, v, terms, v, 0.0)).longest
+            return _verdict(space, rows[used], abs(signed), point, margin_upper)
+    return None
+
+
+def _dense_block(fetched: Rows) -> Floats | None:
+    """The rows without the columns that are empty in all, if there is room to work on them."""
+    block = fetched.gathered()
+    if sparse.issparse(block):
+        block = block[:, np.union1d(block.indices, [0])]
+    return dense(block) if fits_in_memory(48 * block.shape[0] * block.shape[1]) else None
 
 
 def _equilibrated_ray(fetched: Rows, intercept: bool, settings: Settings) -> Floats:
-    """A ray for these rows with each feature scaled to a range of 1, or zeros if there is none."""
-    block, count = fetched.gathered(), len(fetched.at)
-    if sparse.issparse(block):
-        block = block[:, np.union1d(block.indices, [0])]
-    if not fits_in_memory(48 * count * block.shape[1]):
+    """A ray for these rows with each feature scaled to a size of 1, or zeros if there is none."""
+    count = len(fetched.at)
+    if (block := _dense_block(fetched)) is None:
         return np.zeros(count)
-    block = dense(block)
-    block = block - block[0] if intercept else block
-    reach = np.abs(block).max(axis=0)
-    block = np.column_stack(
-        [block / np.where(reach > 0, reach, 1.0), np.ones((count, int(intercept)))]
-    )
-    rows = dense(block * fetched.signs[:, None])
+    block = block - np.median(block, axis=0) if intercept else block
+    sizes = np.sort(np.where(block != 0, np.abs(block), np.inf), axis=0)
+    # A far row must set no feature's scale, and is itself scaled down.
+    typical = sizes[np.count_nonzero(block, axis=0) // 2, np.arange(block.shape[1])]
+    block = np.column_stack([block / typical, np.ones((count, int(intercept)))])
+    shrinks = 1 / np.maximum(np.abs(block).max(axis=1), 1.0)
+    rows = dense(block * (shrinks * fetched.signs)[:, None])
     dual = Dual(
         rows, np.ones(count), np.zeros(count), np.full(count, np.inf), intercept, SCORE_SLACK
     )
     result = pivot_from(dual, settings._replace(max_iter=None), None)
-    return result.multipliers if result.status == Status.infeasible else np.zeros(count)
-
-
-def _kernel_witness(space: KernelSpace, rows: Indices, ray: Floats) -> NotSeparableError | None:
-    """Try the ray, then the closest pair of rows with opposite labels."""
-    signs, gram = space.source.fetch(rows).signs, space.matrix(rows)
-    for weights in (ray, _closest_pair(gram, signs)):
-        chosen = np.flatnonzero(weights)
-        coefficients = np.empty(len(chosen))
-        total = balance_classes(weights[chosen], signs[chosen], space.intercept, coefficients)
-        # The working rows' kernel values serve as the features that the means must agree in.
-        features = gram[chosen]
-        largest = np.abs(features).max(axis=0, initial=0.0)
-        reach = np.sqrt(gram.diagonal() * gram.diagonal()[chosen].max(initial=0.0)) + largest
-        if means_coincide(total, coefficients @ features, reach) and _is_resolved(
-            space, features[:, chosen], coefficients / total
-        ):
-            margin_upper = float(np.sqrt(2 * COINCIDENT * reach[chosen].max()))
-            return _verdict(space, rows[chosen], np.abs(coefficients) / total, None, margin_upper)
-    return None
-
-
-def _closest_pair(gram: Floats, signs: Signs) -> Floats:
-    negative, positive = np.flatnonzero(signs < 0), np.flatnonzero(signs > 0)
-    squares = gram.diagonal()
-    distances = squares[negative, None] + squares[positive] - 2 * gram[np.ix_(negative, positive)]
-    i, j = np.unravel_index(distances.argmin(), distances.shape)
-    weights = np.zeros(len(signs))
-    weights[[negative[i], positive[j]]] = 1.0
-    return weights
-
-
-def _is_resolved(space: KernelSpace, gram: Floats, dependence: Floats) -> bool:
-    """Whether the rows, with the intercept's constant feature, depend in no other way."""
-    gram = gram + space.intercept * gram.diagonal().mean()
-    largest = np.abs(gram).sum(axis=1).max() or 1.0
-    unit = dependence / np.linalg.norm(dependence)
-    gram += np.outer(largest * unit, unit)
-    gram.flat[:: len(gram) + 1] -= RESOLVED_EIGENVALUE * largest
-    try:
-        Cholesky(gram, space.source.meter.deadline)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    return shrinks * result.multipliers if result.status == Status.infeasible else np.zeros(count)
 
 
 def _verdict(

@@ -12,11 +12,13 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.external import ExternalSolver
 from qpsvm.svm.hard_margin import HardMargin
+from qpsvm.svm.linear_space import LinearSpace
 from qpsvm.svm.soft_margin import SoftMargin
 from qpsvm.svm.solvers import ActiveSetSolver, Trial
 from qpsvm.svm.subproblem import Effort, WorkingSet
 from qpsvm.svm.survey import Guess, Judged, Survey
 from qpsvm.svm.witness import Space, find_witness
+from qpsvm.tolerances import COARSE
 
 Solver = ActiveSetSolver | ExternalSolver
 Margin = HardMargin | SoftMargin
@@ -49,6 +51,7 @@ class WorkingSetLoop:
         self.space, self.margin, self.solver = space, margin, solver
         self.settings, self.report, self.witness_space = settings, report, space
         self.best: Judged | None = None
+        self.certified: Judged | None = None
         self.effort = Effort.QUICK
         # The working set was drawn from one row in `stride`, and `strides` are still to come.
         self.stride = 1
@@ -57,13 +60,19 @@ class WorkingSetLoop:
 
     def run(self, warm: Guess | None) -> Status:
         """Leave an answer in `best`, certified only if `optimal`, or raise NotSeparableError."""
-        working = self._begin(warm)
+        status = self._repeat(self._begin(warm))
+        self.best = self.certified or self.best
+        return Status.optimal if self.certified else status
+
+    def _repeat(self, working: WorkingSet) -> Status:
         for _ in range(_MAX_ROUNDS):
             trial = self._solve(working)
             survey = self._survey(trial, working)
-            if survey is not None and self._is_final(survey):
-                self.best = survey.judged
-                return Status.optimal
+            if survey is not None and survey.judged is not None and self._is_final(survey):
+                self.certified = survey.judged
+                if not self._far_rows_blur(survey.judged, working):
+                    return Status.optimal
+                self.effort = Effort.AGAIN
             if trial.status in _LIMITS:
                 return trial.status
             if not self.settings.seconds_left:
@@ -146,6 +155,11 @@ class WorkingSetLoop:
         if survey.judged is None or survey.missed:
             return False
         return survey.judged.certificate.holds(self.settings.tol)
+
+    def _far_rows_blur(self, judged: Judged, working: WorkingSet) -> bool:
+        """Whether the greatest effort, which scales far rows down, would prove more."""
+        coarse = judged.certificate.rounding > COARSE and self.effort < Effort.COLD
+        return coarse and isinstance(self.space, LinearSpace) and self.space.has_far_rows(working)
 
     def _is_nearly_there(self, survey: Survey | None, working: WorkingSet) -> bool:
         """Whether `working` may well hold the whole support, and so deserves an exact solve."""

@@ -168,9 +168,9 @@ def test_centred_scores_and_sums_of_any_shape(dtype):
             by_columns, bound = Hyperplane(centre, w, 2.0).scores_and_radius(np.asfortranarray(X))
             assert np.allclose(by_columns, scores)
             assert radius * (1 - 1e-12) <= bound <= 2 * radius
-            total, reach = weighted_sum(X, np.arange(count), scores, centre)
+            total, terms = weighted_sum(X, np.arange(count), scores, centre)
             assert np.allclose(total, scores @ (X - centre))
-            assert np.array_equal(reach, np.abs(X - centre).max(axis=0))
+            assert np.allclose(terms, np.abs(scores) @ np.abs(X - centre))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 13, 128])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from qpsvm import QP, InputError, solve_qp
+from qpsvm import QP, InputError, Workspace, solve, solve_qp
 from tests.qp.problems import kkt_error, random_qp
 
 GOOD = {"P": np.eye(2), "q": [1, 1], "G": [[1, 0]], "h": [1], "A": [[1, 1]], "b": [0]}
@@ -78,14 +78,54 @@ def test_negative_eigenvalues_are_measured_against_the_largest(form):
 
 
 @pytest.mark.parametrize("bounds", [{}, {"lb": -1.0, "ub": 1.0}])
-def test_float32_gram_matrix(bounds):
+def test_a_float32_gram_matrix_is_accepted_but_its_saddle_is_not_optimal(bounds):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((30, 6)).astype(np.float32)
     data = {"P": X @ X.T, "q": X @ rng.standard_normal(6).astype(np.float32), **bounds}
     assert np.linalg.eigvalsh(data["P"].astype(float))[0] < -1e-8
     solution = solve_qp(**data, backend="active_set")
-    assert solution.status == "optimal"
-    assert kkt_error(data, solution) < 1e-6
+    assert (solution.status, "indefinite" in solution.cause) == ("inaccurate", True)
+    assert kkt_error(data, solution) < 1e-4
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_row_of_rounding_counts_as_zeros(form):
+    for P in np.diag([1, -1e-17]), [[1, 1e-17], [1e-17, 0]], [[1e9, 1e-8], [-2e-8, 1e-30]]:
+        assert solve_qp(form(P), [1e10, 1], lb=-1, ub=1).x.tolist() == [-1, -1]
+    for seed in range(10):  # Given two of its variables, whose rows are then all rounding.
+        C = np.cov(np.random.default_rng(seed).standard_normal((6, 40)))
+        P = C - C[:, :2] @ np.linalg.solve(C[:2, :2], C[:2])
+        x = solve_qp(form(P), -P[3]).x
+        assert_allclose(x[2:], [0, 1, 0, 0], atol=1e-12)
+
+
+def test_a_small_weight_is_not_taken_for_rounding():
+    assert_allclose(solve_qp(np.diag([1e20, 1, -1e-17]), [0, -3, 1], lb=0).x, [0, 3, 0])
+    with pytest.raises(InputError, match="semidefinite"):
+        QP(np.diag([1e20, 1, 1, -1]), np.zeros(4))
+
+
+def test_bounds_may_cross_in_the_last_digit():
+    lb = np.array([0.1 + 0.2, 0])
+    assert solve_qp(np.eye(2), [1, 1], lb=lb, ub=[0.3, 1]).x.tolist() == [0.3, 0]
+    workspace = Workspace(QP(np.eye(2), [1, 1], lb=lb, ub=1))
+    workspace.update(ub=[0.3, 1])
+    assert workspace.solve().x.tolist() == [0.3, 0]
+    assert lb[0] == 0.1 + 0.2
+
+
+@pytest.mark.parametrize("options", [{"solver": "OSQP", "rho": -1}, {"solver": "SCIPY"}])
+def test_the_polish_does_not_answer_for_a_solver_that_refused(options):
+    with pytest.raises(InputError, match=f"{options['solver']} refused"):
+        solve_qp(**GOOD, backend="cvxpy", backend_options=options)
+    with pytest.raises(InputError, match=f"{options['solver']} refused"):
+        solve([[0], [1]], [0, 1], "cvxpy", backend_options=options)
+
+
+def test_a_solver_of_linear_programs_gets_them():
+    options = {"backend": "cvxpy", "backend_options": {"solver": "SCIPY"}}
+    solution = solve_qp(np.zeros((2, 2)), [1, 2], [-1, -1], -1, lb=0, **options)
+    assert (solution.x.tolist(), solution.info.backend_status) == ([1, 0], "optimal")
 
 
 def test_layouts_and_types_do_not_matter():

@@ -1,5 +1,6 @@
 """Rows far beyond the support whose scores cancel to about 1, checked in rational arithmetic."""
 
+import contextlib
 from fractions import Fraction
 
 import dask.array
@@ -38,3 +39,35 @@ def test_rows_far_from_the_street_cost_no_accuracy():
     X, y = far_rows(0)
     X[2:] += 1e3 * X[0]
     assert qpsvm.solve(X, y, fit_intercept=False).certificate.rounding < 1e-12
+
+
+@pytest.mark.parametrize("backend", ["auto", "osqp"])
+@pytest.mark.parametrize("fill", [1e12, -1e20, 9.96921e36])
+def test_a_row_of_fill_values_only_tilts_the_street(fill, backend):
+    """Without it w = (1, 0). It lies along (1, 2), and forbids w·(1, 2) > 0."""
+    X, y = np.array([[1, 0], [-1, 0], [3, -1], [-2, 1], [fill, 2 * fill]]), [1, -1, 1, -1, 0]
+    y[-1] = -np.sign(fill)
+    for order in slice(None), slice(None, None, -1):
+        model = qpsvm.solve(X[order], y[order], backend)
+        assert np.allclose([*model.w, model.b], [1, -0.5, 0], atol=1e-9)
+        assert model.predict(X).tolist() == y
+    assert np.allclose(qpsvm.solve_batch(X[None], [y]).w, [1, -0.5], atol=1e-9)
+
+
+def test_a_far_row_hides_no_conflict():
+    X = [[1e20, 1e20], [0, 0], [1, 1], [0, 1], [1, 0]]
+    with pytest.raises(qpsvm.NotSeparableError) as verdict:
+        qpsvm.solve(X, [0, 0, 0, 1, 1])
+    assert verdict.value.margin_upper < 1e-14
+
+
+@pytest.mark.parametrize("kernel", [qpsvm.RBF(1e-17), qpsvm.Polynomial(2, 1e-17, 1.0)])
+@pytest.mark.parametrize("width", [3, 40])
+def test_one_large_feature_proves_no_kernel_inseparable(kernel, width):
+    X = np.random.default_rng(1).standard_normal((40, width))
+    X[:, -1] = 1e8 * (np.arange(40) % 3)
+    with contextlib.suppress(qpsvm.ConvergenceError):
+        assert qpsvm.is_separable(X, X[:, 0] > 0, kernel=kernel)
+    with pytest.raises(qpsvm.NotSeparableError) as verdict:
+        qpsvm.solve(X[[*range(40), 7]], [*(X[:, 0] > 0), X[7, 0] <= 0], kernel=kernel)
+    assert verdict.value.indices.tolist() == [7, 40]

@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 import qpsvm
 from benchmarks.workloads import overlapping
 from qpsvm.svm import fitting
+from qpsvm.svm.forms import GramForm
 from qpsvm.svm.landmarks import find_landmarks
 from tests.svm.checks import (
     XOR,
@@ -271,3 +272,31 @@ def test_features_that_are_already_rounded_prove_no_more_than_float64_does():
         caught.value.partial.decision_function(X),
     )
     assert (scores * y).min() >= 1 - certificate.violation - certificate.rounding
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("at", "value", "message"),
+    [
+        ((0, 0), -1, r"\[0, 0\] is -1"),
+        ((0, 1199), 0.5, "not symmetric"),
+        (([0, 1199], [1199, 0]), 5, "allow at most 1"),
+        ((1199, 0), np.nan, "NaN"),
+    ],
+)
+def test_all_of_a_precomputed_matrix_is_checked(form, at, value, message):
+    """The first and last rows are the furthest from the street."""
+    X = np.linspace(-3, 3, 1200)[:, None]
+    K = qpsvm.RBF(0.5)(X, X)
+    K[at] = value
+    with pytest.raises(qpsvm.InputError, match=message):
+        qpsvm.solve(form(K), X[:, 0] > 0, kernel="precomputed", C=1)
+
+
+@pytest.mark.parametrize("C", [None, 1.0])
+def test_the_checker_does_not_take_the_solvers_word_for_the_norm(C, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    honest, separator = qpsvm.solve(X, X[:, 0] > 0, kernel=qpsvm.RBF(1), C=C), GramForm.separator
+    monkeypatch.setattr(GramForm, "separator", lambda *args: separator(*args)._replace(norm=1.0))
+    model = qpsvm.solve(X, X[:, 0] > 0, kernel=qpsvm.RBF(1), C=C)
+    assert model.margin == pytest.approx(honest.margin, rel=1e-10)

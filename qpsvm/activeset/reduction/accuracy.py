@@ -52,12 +52,14 @@ def is_sure(case: Evidence, factored: Factored, scratch: Floats) -> bool:
         return False
     length, loss, forced = _carry_rows(case, factored, scratch)
     length += _weighed_doubt(factored.reaches, case.q, *gradient, EPS)
-    length += _worst_violation(case.rhs, values, factored.scales, case.norms)
+    violation = _worst_violation(case.rhs, values, factored.scales, case.norms)
+    length += violation
     loss += _weighed_doubt(x, case.q, *gradient, EPS) + point[GAP]
     reach, extent = abs_max(factored.reaches), abs_max(x)
     error, step = length * reach, forced / _inverse(factored.reaches, 1.0)
     step = max(step, min(max(forced * reach, _furthest(x, x[0])), LONGEST_RANGE))
-    allowed = min(SURE * extent, max(SURE_OF_STEP * step, 2 * ROUNDING * extent))
+    last_digits = 2 * ROUNDING * extent * (forced + violation == 0)
+    allowed = min(SURE * extent, max(SURE_OF_STEP * step, last_digits))
     if not (error <= allowed and loss <= SURE * abs(point[OBJECTIVE])):
         return False
     point[X_ERROR], point[OBJECTIVE_ERROR] = error, loss

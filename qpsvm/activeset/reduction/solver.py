@@ -20,13 +20,10 @@ from qpsvm.activeset.reduction.round import (
 from qpsvm.activeset.reduction.runner import Runner
 from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import OutOfTime, check_deadline
-from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
     EXCESS,
-    OBJECTIVE,
     REACTION,
     REACTION_TERMS,
     RELATIVE_ERROR,
@@ -35,6 +32,7 @@ from qpsvm.qp.certificate import (
     quietly,
 )
 from qpsvm.qp.examiner import Known
+from qpsvm.qp.far import is_far
 from qpsvm.qp.finish import finish, meets_atol
 from qpsvm.qp.rays import (
     prove_infeasible,
@@ -50,7 +48,6 @@ from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
     COLD_PROXIMAL_WEIGHTS,
-    FAR_BOUND,
     NEARLY_OPTIMAL,
     PROXIMAL_WEIGHTS,
 )
@@ -99,7 +96,7 @@ class Solver(Runner):
         """Far along a flat direction, rounding hides rays and conflicts, so look again from 0."""
         assert answer.point is not None
         stack, form = self.stack, self.form
-        if not _is_far(stack, answer.point):
+        if not is_far(stack, answer.point):
             return None
         shortest = equilibrate(stack, quantile=0.0)
         with suppress(OutOfTime):
@@ -167,7 +164,7 @@ class _Search:
         if answer.point is not None and answer.cause is Cause.tolerance:
             self._record(answer.point)
             self.tried = self.best
-        self.cause = answer.cause
+        self.cause = self.cause.unless(answer.cause)
         return None if answer.status is Status.inaccurate else answer
 
     def _is_inflated(self) -> bool:
@@ -227,7 +224,9 @@ class _Search:
         point = solve_once(recession(self.stack, scaling), settings).point
         if point is None:
             return None
-        proof = prove_unbounded(self.stack, scaling, point[X : X + self.stack.layout.n])
+        proof = prove_unbounded(
+            self.stack, scaling, point[X : X + self.stack.layout.n], settings.deadline
+        )
         return None if proof is None else Answer(Status.unbounded, proof=proof)
 
     def _record(self, point: Floats) -> None:
@@ -242,7 +241,9 @@ class _Search:
         ray = (form.state.ray if certain else form.state.multipliers)[: form.count]
         # The far end of a runaway step says nothing of the size of x.
         scaling = equilibrate(self.stack, form.x if certain else None)
-        if proof := prove_infeasible(self.stack, scaling, ray * form.scales):
+        if proof := prove_infeasible(
+            self.stack, scaling, ray * form.scales, self.settings.deadline
+        ):
             return Answer(Status.infeasible, proof=proof), slack
         if not certain:
             return None, slack
@@ -262,28 +263,6 @@ class _Search:
         if descent > max(curvature, 0.0) and length > 1:
             length = descent / curvature if descent < length * curvature else length
             form.move_to(form.x + length * step, form.multipliers)
-
-
-def _is_far(stack: Stack, point: Floats) -> bool:
-    """Whether the rounding in x swamps the objective or a row."""
-    x = point[X : X + stack.layout.n]
-    terms = abs(x) @ (abs(stack.P) @ abs(x) + abs(stack.q))
-    swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
-        terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
-    )
-    return bool(swamps_objective) or (
-        _dwarfs_a_row(x, stack.rhs, stack.norms)
-        and abs(x / equilibrate(stack).units).max() > FAR_BOUND
-    )
-
-
-@kernel
-def _dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
-    """Whether x is far beyond any row that misses 0. It spares most solves a closer look."""
-    reach, found = abs_sum(x) / FAR_BOUND, False
-    for i in range(len(rhs)):
-        found |= (rhs[i] != 0) & (abs(rhs[i]) < reach * norms[i])
-    return found
 
 
 def _rank(point: Floats) -> tuple[float, float]:

@@ -1,0 +1,31 @@
+"""Recognising an optimum so far along a flat direction that a nearer one would serve better."""
+
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum
+from qpsvm.qp.certificate import OBJECTIVE, X
+from qpsvm.qp.scaling import equilibrate
+from qpsvm.qp.stack import Stack
+from qpsvm.tolerances import FAR_BOUND
+
+
+def is_far(stack: Stack, point: Floats) -> bool:
+    """Whether the rounding in x swamps the objective or a row."""
+    x = point[X : X + stack.layout.n]
+    terms = abs(x) @ (abs(stack.P) @ abs(x) + abs(stack.q))
+    swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
+        terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
+    )
+    return bool(swamps_objective) or (
+        _dwarfs_a_row(x, stack.rhs, stack.norms)
+        and abs(x / equilibrate(stack).units).max() > FAR_BOUND
+    )
+
+
+@kernel
+def _dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
+    """Whether x is far beyond any row that misses 0. It spares most solves a closer look."""
+    reach, found = abs_sum(x) / FAR_BOUND, False
+    for i in range(len(rhs)):
+        found |= (rhs[i] != 0) & (abs(rhs[i]) < reach * norms[i])
+    return found
