@@ -138,8 +138,8 @@ HELD_WEIGHT = 1e3
 # A round's answer needs no finish if its estimated errors are this share of x and the objective.
 SURE = 1e-9
 # So that an offset buys no slack, the error in x must also be this small beside the step that the
-# rows forced. Up to this length, the range of x's entries serves too.
-SURE_OF_STEP, LONGEST_RANGE = 1e-8, 10.0
+# rows forced. So that a huge weight buys none, that counts in its lightest variable only up to 10.
+SURE_OF_STEP, LONGEST_PUSH = 1e-8, 10.0
 # An entry of P is all rounding within this share of its largest, if it is also within this share of
 # a typical entry of its diagonal, so that one huge weight excuses nothing.
 ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6

@@ -143,9 +143,9 @@ def _judged(
     room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
     binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True
-    # Very far out, rounding hides that there is no optimum, from the checker and from the polish.
+    # Very far out, rounding hides that there is no optimum.
     near = abs((x - posed.origin) / balance.units).max() < FAR_BOUND
     passed = point[EXCESS] <= 1 and (near or raw.status == Status.optimal)
     status = Status.optimal if passed else undecided
     start = Start(x, np.where(binding, multipliers, 0.0), binding)
-    return Answer(status, point, binding=binding), start if near else None
+    return Answer(status, point, binding=binding), start

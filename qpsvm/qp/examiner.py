@@ -66,6 +66,13 @@ class Trial(NamedTuple):
         n = len(self.x)
         return _at_least_typical(self.found.residuals.terms[:n], 1 / self.scales[:n])
 
+    @property
+    def needs_no_offset(self) -> bool:
+        """Whether its violations would be ties even if x were of the right-hand sides' size."""
+        stack, violated = self.held.stack, self.wrong & ~self.held.mask
+        sides = abs(stack.rhs[violated]) + np.maximum(stack.norms[violated], 1.0)
+        return bool((-self.rooms[violated] <= TIE * CANCELLATION * sides).all())
+
     def coincides_with(self, other: "Trial") -> bool:
         """Whether only rounding in the data tells their x apart."""
         return bool((abs(self.x - other.x) <= TIE * self.sizes).all())
@@ -134,8 +141,9 @@ class Examiner:
             return Answer(Status.inaccurate, cause=Cause.saddle)
         inside = np.clip(x, *stack.box()) + 0.0  # Adding 0 turns −0 into 0.
         point, n = certify(stack, inside, multipliers, settings, exact=True), len(x)
-        point[OBJECTIVE] = objective
-        point[OBJECTIVE_ERROR] = self._objective_error(trial) + EPS * abs(objective)
+        error = self._objective_error(trial)
+        point[OBJECTIVE] = objective if found.exact or abs(objective) > error else 0.0
+        point[OBJECTIVE_ERROR] = error + EPS * abs(objective) + abs(point[OBJECTIVE] - objective)
         point[X_ERROR] = (abs(found.step[:n]) + abs(found.tails[:n]) + abs(inside - x)).max()
         if point[EXCESS] <= 1:
             return Answer(Status.optimal, point)

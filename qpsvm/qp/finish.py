@@ -63,7 +63,7 @@ def meets_atol(point: Floats, settings: Settings) -> bool:
 
 
 class _Walk:
-    """From face to face. `tied` is the last whose only faults may be ties that rounding broke."""
+    """From face to face. `tied` is the last whose misplaced rows moved, and left x in place."""
 
     def __init__(self, stack: Stack, start: Start, settings: Settings) -> None:
         self.stack, self.start, self.settings = stack, start, settings
@@ -91,15 +91,20 @@ class _Walk:
         stack, (x, multipliers, _) = self.stack, self.start
         rooms, multipliers = -affine(stack.matrix, x, -stack.rhs).values, multipliers * held.mask
         trial: Trial | Answer | None = first
-        fewest, failures = math.inf, 0
+        fewest, failures, before = math.inf, 0, None
         for _ in range(_affordable_faces(held)):
             if not isinstance(trial, Trial):
                 break
             count = int(np.count_nonzero(trial.wrong))
             fewest, failures = min(count, fewest), 0 if count < fewest else failures + 1
-            if failures and self.tied is not None and self.tied.coincides_with(trial):
-                return self.examiner.accept(self.tied)  # Moving its rows changes nothing.
-            self.tied = trial if self.examiner.is_tied(trial) else self.tied
+            if (
+                before is not None
+                and before.coincides_with(trial)
+                and self.examiner.is_tied(before)
+            ):
+                self.tied = before
+                if failures and before.needs_no_offset:
+                    return self.examiner.accept(before)
             if (bold and failures > _PATIENCE) or self.settings.limit_reached(self.changes):
                 break
             moved = trial.wrong
@@ -109,7 +114,7 @@ class _Walk:
                     x = x + share * (trial.x - x)
                     rooms = rooms + share * np.nan_to_num(trial.rooms - rooms)
                     multipliers = multipliers + share * (trial.multipliers - multipliers)
-            self.changes += 1
+            self.changes, before = self.changes + 1, trial
             held = HeldRows(stack, held.mask ^ moved, multipliers)
             trial = self.examiner.examine(held, x, multipliers, None)
         return trial if isinstance(trial, Answer) else None

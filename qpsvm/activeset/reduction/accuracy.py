@@ -22,7 +22,7 @@ from qpsvm.qp.certificate import (
     Evidence,
     X,
 )
-from qpsvm.tolerances import EPS, LONGEST_RANGE, REFINED, ROUNDING, SURE, SURE_OF_STEP
+from qpsvm.tolerances import EPS, LONGEST_PUSH, REFINED, ROUNDING, SURE, SURE_OF_STEP
 
 
 class Factored(NamedTuple):
@@ -56,8 +56,10 @@ def is_sure(case: Evidence, factored: Factored, scratch: Floats) -> bool:
     length += violation
     loss += _weighed_doubt(x, case.q, *gradient, EPS) + point[GAP]
     reach, extent = abs_max(factored.reaches), abs_max(x)
-    error, step = length * reach, forced / _inverse(factored.reaches, 1.0)
-    step = max(step, min(max(forced * reach, _furthest(x, x[0])), LONGEST_RANGE))
+    # No offset changes how far the rows pushed x or, if none did, how near the nearest is.
+    nearness = 0.0 if forced else _nearness(case.rhs, values, factored.scales, case.norms, 1.0)
+    push, error = 1 / nearness if nearness else forced, length * reach
+    step = max(forced / _inverse(factored.reaches, 1.0), min(push * reach, LONGEST_PUSH))
     last_digits = 2 * ROUNDING * extent * (forced + violation == 0)
     allowed = min(SURE * extent, max(SURE_OF_STEP * step, last_digits))
     if not (error <= allowed and loss <= SURE * abs(point[OBJECTIVE])):
@@ -100,8 +102,8 @@ def _inverse(x: Any, one: Any) -> Any:
 
 
 @greatest
-def _furthest(x: Any, origin: Any) -> Any:
-    return abs(x - origin)
+def _nearness(rhs: Any, value: Any, scale: Any, norm: Any, one: Any) -> Any:
+    return (one / abs(scale * (rhs - value))).where_positive(norm)
 
 
 @greatest
