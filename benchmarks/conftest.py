@@ -11,11 +11,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--data", type=Path, metavar="FOLDER", help="real problems, in FOLDER/svm and FOLDER/qp"
     )
+    group.addoption("--seed", type=int, default=0, help="what the families are drawn from")
+    group.addoption("--family", action="append", default=[], help="run only this one")
+    group.addoption("--worst", type=int, default=3, help="how many cases to print for each")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "full: a case that only --full runs")
-    config.addinivalue_line("markers", "over(cases): maps --data to (workload, solver) pairs")
     folder = config.getoption("--data")
     if folder is not None and not any((folder / part).is_dir() for part in ("svm", "qp")):
         raise pytest.UsageError(f"--data: {folder} holds neither an svm nor a qp folder")

@@ -1,82 +1,68 @@
-"""Turn saved SVM benchmark runs into the tables and plots of the docs, and list missed targets."""
+"""Write a saved run of the wide suite into docs/benchmarks.md, with its picture."""
 
 import argparse
-import re
-from collections.abc import Iterable
+import json
 from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean
 
+from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from benchmarks.svm import catalogue, plots
-from benchmarks.svm.catalogue import OURS, POLISHED, UNPOLISHED
-from benchmarks.svm.results import Result, Results, cell, solver_label, workload_label
-from benchmarks.svm.targets import SECTIONS, Verdict
+from benchmarks.wide import families
+from qpsvm.measure import format_seconds
 
 _PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-_LIBRARIES = ["numpy", "scipy", "numba", "daqp", "quadprog", "piqp", "osqp", "clarabel", "cvxpy"]
-_HARD_PEERS = [
-    "DAQP", "DAQP.dual", "quadprog", "PIQP.dense", "PIQP.sparse", "Clarabel", "OSQP", "SVC",
-    "SVC.dense", "SVC.gram",
-]  # fmt: skip
-_SOFT_PEERS = catalogue.peers_for(catalogue.SOFT._replace(nnz=1))
+_LIBRARIES = "numpy scipy numba daqp quadprog piqp osqp clarabel cvxpy scikit-learn"
+_COLOURS = {"active_set": "black", "clarabel": "#0072b2", "osqp": "#e69f00", "cvxpy": "#009e73"}
+_MARKERS = {"": "o", "unpolished": "P", "directly": "x"}
+_SMALLEST_ERROR = 1e-16
 
 
-def _markdown(rows: Iterable[Iterable[str]], headers: Iterable[str]) -> str:
-    rows = [list(row) for row in rows]
-    return tabulate(rows, list(headers), "github", disable_numparse=True) if rows else "Not run."
+def backend_points(records: list[dict]) -> dict[tuple[str, str], list[tuple[float, float]]]:
+    """Each way's times and errors, on the problems that every way finished."""
+    ways: dict[tuple[str, str], dict[str, tuple[float, float]]] = {}
+    for record in records:
+        if record["family"] in families.BACKENDS and record["error"] is not None:
+            name, _, how = record["family"].partition("-")
+            ways.setdefault((name, how), {})[record["case"]] = record["seconds"], record["error"]
+            if name != "active_set" and "peer_seconds" in record:
+                direct = record["peer_seconds"], record["peer_error"]
+                ways.setdefault((name, "directly"), {})[record["case"]] = direct
+    common = sorted(set.intersection(*map(set, ways.values())))
+    return {way: [cases[case] for case in common] for way, cases in ways.items()}
 
 
-def _targets(verdicts: list[Verdict]) -> str:
-    words = {True: "yes", False: "**no**", None: "not run"}
-    rows = [(*verdict[:5], words[verdict.met]) for verdict in verdicts]
-    table = zip(["Case", "qpsvm", "Against", "Measured", "Target", "Met"], *rows, strict=True)
-    headers, *rows = zip(*(column for column in table if any(column[1:])), strict=True)
-    return _markdown(rows, headers)
+def backend_table(points: dict) -> str:
+    rows = []
+    for (name, how), pairs in points.items():
+        seconds, errors = zip(*pairs, strict=True)
+        label = {"": "", "unpolished": ", `polish=False`", "directly": "'s library, called directly"}
+        time = format_seconds(geometric_mean(seconds))
+        rows.append([f"`{name}`{label[how]}", len(pairs), time, f"{max(errors):.0e}"])
+    headers = ["Backend", "Problems", "Mean time", "Worst error"]
+    return tabulate(rows, headers, "github", disable_numparse=True)
 
 
-def _grid(run: Results, workloads: list[Result], solvers: list[str]) -> str:
-    rows = [
-        [workload_label(ours), *(cell(run.get(ours["workload"], solver)) for solver in solvers)]
-        for ours in workloads
-    ]
-    return _markdown(rows, ["Workload", *map(solver_label, solvers)])
+def picture(points: dict) -> Figure:
+    figure = Figure((8.5, 5), layout="constrained")
+    axes = figure.subplots()
+    for (name, how), pairs in points.items():
+        seconds, errors = zip(*pairs, strict=True)
+        style = {"color": _COLOURS[name], "marker": _MARKERS[how], "label": f"{name} {how}"}
+        axes.scatter(seconds, [max(error, _SMALLEST_ERROR) for error in errors], 28, **style)
+    axes.set(xscale="log", yscale="log", xlabel="seconds", ylabel="relative error")
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
 
 
-def _notes(run: Results) -> str:
-    """Why peers were skipped or broke."""
-    notes = [
-        (workload_label(result), solver_label(solver), result["outcome"], result["detail"])
-        for solver in dict.fromkeys(_HARD_PEERS + _SOFT_PEERS)
-        for result in run.of(solver)
-        if result["outcome"] in ("skipped", "crashed", "failed")
-    ]
-    rows = [(*note[:3], re.sub(r"[^\w ,.:]", " ", note[3])[:80]) for note in notes]
-    return _markdown(rows, ["Workload", "Peer", "Outcome", "Reason"]) if rows else "None."
-
-
-def _machine(run: Results) -> str:
-    machine = run.machine
-    libraries = ", ".join(f"{name} {version(name)}" for name in [*_LIBRARIES, "scikit-learn"])
+def machine(facts: dict) -> str:
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES.split())
     return (
-        f"Measured on {machine['cpu']['count']} cores of {machine['cpu']['brand_raw']}, under "
-        f"{machine['system']} and Python {machine['python_version']}, with {libraries}."
+        f"Measured on {facts['cpu']['count']} cores of {facts['cpu']['brand_raw']}, under "
+        f"{facts['system']} and Python {facts['python_version']}, with {libraries}."
     )
-
-
-def blocks(run: Results, verdicts: dict[str, list[Verdict]]) -> dict[str, str]:
-    """The text that goes between each pair of markers."""
-    hard = run.of("ours.clarabel", C=None, rbf=False)
-    soft = run.of("ours.clarabel", C=1.0, rbf=False)
-    paired = [solver for pair in zip(POLISHED, UNPOLISHED, strict=True) for solver in pair]
-    return {
-        "machine": _machine(run),
-        **{section: _targets(rows) for section, rows in verdicts.items()},
-        "hard margin backends": _grid(run, hard, [OURS, *paired]),
-        "hard margin peers": _grid(run, hard, [OURS, *_HARD_PEERS]),
-        "soft margin solvers": _grid(run, soft, [OURS, *POLISHED, *_SOFT_PEERS]),
-        "peers left out": _notes(run),
-    }
 
 
 def rewritten(page: str, generated: dict[str, str]) -> str:
@@ -91,38 +77,18 @@ def rewritten(page: str, generated: dict[str, str]) -> str:
     return page
 
 
-def summary(verdicts: list[Verdict]) -> str:
-    """A line for each missed target, and the totals."""
-    missed = [(v.case, v.measured, v.target, v.ours, v.against) for v in verdicts if v.met is False]
-    met = sum(verdict.met is True for verdict in verdicts)
-    totals = f"{met} targets met, {len(missed)} missed, {len(verdicts) - met - len(missed)} not run"
-    table = (
-        tabulate(
-            missed, ["missed", "measured", "target", "qpsvm", "against"], disable_numparse=True
-        )
-        if missed
-        else ""
-    )
-    return f"{table}\n{totals}".lstrip()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="JSON files; later ones win per case")
-    parser.add_argument("--page", type=Path, default=_PAGE, help="the Markdown page to rewrite")
-    parser.add_argument("--dry-run", action="store_true", help="only list the missed targets")
-    arguments = parser.parse_args()
-    try:
-        run, page = Results(arguments.runs), arguments.page.read_text("utf-8")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        parser.error(f"cannot read the runs or the page: {type(error).__name__}: {error}")
-    verdicts = {section: list(targets(run)) for section, targets in SECTIONS.items()}
-    if not arguments.dry_run:
-        if not run.of():
-            parser.error("these runs hold no SVM solve, so the page is left as it is")
-        arguments.page.write_text(rewritten(page, blocks(run, verdicts)), "utf-8")
-        plots.draw_all(run, arguments.page.parent / "images")
-    print(summary([verdict for section in verdicts.values() for verdict in section]))
+    parser.add_argument("run", type=Path, help="the JSON file of a run of every family")
+    run = json.loads(parser.parse_args().run.read_text("utf-8"))
+    records = [case["extra_info"] for case in run["benchmarks"] if "family" in case["extra_info"]]
+    if missing := families.FAMILIES.keys() - {record["family"] for record in records}:
+        parser.error(f"the run lacks the families {', '.join(sorted(missing))}")
+    points = backend_points(records)
+    blocks = {"backends": backend_table(points), "families": families.scores(records)}
+    page = rewritten(_PAGE.read_text("utf-8"), blocks | {"machine": machine(run["machine_info"])})
+    _PAGE.write_text(page, "utf-8")
+    picture(points).savefig(_PAGE.parent / "images" / "accuracy_against_time.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ a failure. A warm one maps the first problem to a function that takes the change
 """
 
 import clarabel
-import cvxpy
 import daqp
 import numpy as np
 import osqp
@@ -136,49 +135,8 @@ def _steps_piqp(data):
     return step
 
 
-def _steps_osqp(data):
-    solver, _ = _osqp(data, 1e-6)
-
-    def step(q, h):
-        solver.update(q=q, u=h)
-        return solver.solve(raise_error=False).x.copy()
-
-    return step
-
-
-def _steps_clarabel(data):
-    solver, _ = _clarabel(data, 1e-8)
-
-    def step(q, h):
-        solver.update(q=q, b=h)
-        return solver.solve().x
-
-    return step
-
-
-def _steps_cvxpy(data):
-    m, n = data["G"].shape
-    x, slopes, limits = cvxpy.Variable(n), cvxpy.Parameter(n), cvxpy.Parameter(m)
-    objective = cvxpy.quad_form(x, data["P"], assume_PSD=True) / 2 + slopes @ x
-    problem = cvxpy.Problem(cvxpy.Minimize(objective), [data["G"] @ x <= limits])
-
-    def step(q, h):
-        slopes.value, limits.value = q, h
-        problem.solve(solver="OSQP", enforce_dpp=True, polishing=False)
-        return np.full(n, np.nan) if x.value is None else x.value
-
-    return step
-
-
 # Each step takes a new q and h.
-STEPS = {
-    "qpsvm": _steps_ours,
-    "DAQP": _steps_daqp,
-    "PIQP": _steps_piqp,
-    "OSQP": _steps_osqp,
-    "Clarabel": _steps_clarabel,
-    "CVXPY": _steps_cvxpy,
-}
+STEPS = {"qpsvm": _steps_ours, "DAQP": _steps_daqp, "PIQP": _steps_piqp}
 
 
 def _cuts_ours(P, q, G, h):
@@ -208,31 +166,5 @@ def _cuts_daqp_model(P, q, G, h):
     return x
 
 
-def _cuts_osqp(P, q, G, h):
-    x, multipliers = np.zeros(len(q)), np.zeros(0)
-    for count in range(1, len(h) + 1):
-        solver, _ = _osqp({"P": P, "q": q, "G": G[:count], "h": h[:count]}, 1e-4)
-        solver.warm_start(x, np.append(multipliers, 0))
-        found = solver.solve(raise_error=False)
-        x, multipliers = found.x, found.y
-    return x
-
-
-def _cuts_cold(name):
-    def solve(P, q, G, h):
-        for count in range(1, len(h) + 1):
-            found = COLD[name]({"P": P, "q": q, "G": G[:count], "h": h[:count]}, 1e-6)
-        return np.full(len(q), np.nan) if found is None else found[0]
-
-    return solve
-
-
 # Each solves after every row of G and h in turn, and returns the last x.
-CUTS = {
-    "qpsvm": _cuts_ours,
-    "DAQP": _cuts_daqp,
-    "DAQP.model": _cuts_daqp_model,
-    "PIQP": _cuts_cold("PIQP"),
-    "OSQP": _cuts_osqp,
-    "Clarabel": _cuts_cold("Clarabel"),
-}
+CUTS = {"qpsvm": _cuts_ours, "DAQP": _cuts_daqp, "DAQP model": _cuts_daqp_model}

@@ -34,53 +34,10 @@ def residuals(data, x, y, z, z_box):
     return float(max(primal)), float(abs(gradient + z_box).max()), float(abs(gap))
 
 
-def dense(n, kind, seed=0):
-    """A strictly convex QP with 2n rows, of which about n/4, 0.9n or nearly n end up active."""
-    rng = np.random.default_rng(seed)
-    root, G, q = (
-        rng.standard_normal((n, n)),
-        rng.standard_normal((2 * n, n)),
-        rng.standard_normal(n),
-    )
-    gram, room, identity = root @ root.T, rng.random(2 * n), np.eye(n)
-    if kind == "few_active":
-        return {"P": gram + identity, "q": q, "G": G, "h": room}
-    if kind == "most_active":
-        return {"P": gram / n + identity, "q": q, "G": G, "h": G @ rng.standard_normal(n) + room}
-    return {"P": gram / n + 0.1 * identity, "q": 10 * q, "G": G, "h": room}
-
-
-def other_shape(kind):
-    """A QP of a kind that has no speed target."""
-    rng = np.random.default_rng(0)
-    if kind == "portfolio":
-        factors, n = rng.standard_normal((1000, 20)), 1000
-        P = factors @ factors.T / 20 + np.diag(rng.uniform(0.01, 0.1, n))
-        return {
-            "P": P,
-            "q": -rng.random(n),
-            "A": np.ones((1, n)),
-            "b": np.ones(1),
-            "lb": np.zeros(n),
-        }
-    n, m, rank, bound = {
-        "tiny": (6, 12, 8, 1),
-        "tiny_singular": (6, 12, 2, 1),
-        "linear": (200, 400, 0, 1),
-        "singular": (400, 800, 50, 1),
-        "tall": (20, 50_000, 22, 1),
-        "box": (1000, 0, 2000, 0.002),
-    }[kind]
-    root, box = rng.standard_normal((rank, n)), np.full(n, float(bound))
-    data = {"P": root.T @ root, "q": 5 * rng.standard_normal(n), "lb": -box, "ub": box}
-    return data | ({"G": rng.standard_normal((m, n)), "h": rng.random(m)} if m else {})
-
-
-def cutting_plane(kind, n=100):
+def cutting_plane(kind, n, rng):
     """P, q, and the function that gives the cut (g, h) at a point."""
-    rng = np.random.default_rng(0)
     if kind == "bundle":  # A regularised least-absolute-deviations fit, with an epigraph variable.
-        X, target = rng.standard_normal((5000, n - 1)), rng.standard_normal(5000)
+        X, target = rng.standard_normal((50 * n, n - 1)), rng.standard_normal(50 * n)
         target += X @ rng.standard_normal(n - 1)
 
         def subgradient(x):

@@ -10,7 +10,8 @@ import pytest
 
 import qpsvm
 from benchmarks.qp import peers
-from benchmarks.qp.problems import LARGE_VALUED, dense, load, residuals
+from benchmarks.qp.problems import LARGE_VALUED, load, residuals
+from benchmarks.wide.programs import polytope
 
 BACKENDS = ["auto", "active_set", "clarabel", "osqp", "cvxpy"]
 PEERS = ["DAQP", "PIQP", "OSQP", "Clarabel"]
@@ -145,7 +146,7 @@ def test_applications_absolute(benchmark, qp_folder, family, solver):
 
 @pytest.mark.full
 def test_memory_is_flat_over_a_million_solves(benchmark):
-    data = dense(10, "most_active")
+    data = polytope(np.random.default_rng(0), 10)
     workspace, slopes = qpsvm.Workspace(qpsvm.QP(**data)), [k * data["q"] for k in range(-5, 5)]
 
     def resident_after(count):

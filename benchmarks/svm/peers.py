@@ -5,9 +5,10 @@ Whatever point a peer returns is judged, whatever its status says.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import clarabel
+import cvxpy
 import daqp
 import numpy as np
 import osqp
@@ -21,14 +22,9 @@ from qpsvm.measure import Answer
 
 HUGE_C = 1e10
 _MANY = 10**8
+# A peer whose matrices would hold more is left out.
+_MOST_NUMBERS = 5e8
 _DAQP_EQUALITY, _DAQP_SOFT, _DAQP_INFINITY = 5, 8, 1e30
-
-
-class Peer(NamedTuple):
-    """A solver of (X, y, C), and how many floats it holds for n rows, d features, nnz entries."""
-
-    solve: Callable[..., Answer]
-    values: Callable[[int, int, int], float]
 
 
 def _dense(X: Matrix) -> Floats:
@@ -36,7 +32,7 @@ def _dense(X: Matrix) -> Floats:
 
 
 def _signed_rows(X: Matrix, y: Floats) -> Floats:
-    """[y⊙X, y], for one problem or a stack of them."""
+    """[y⊙X, y]."""
     rows = np.empty((*y.shape, X.shape[-1] + 1))
     np.multiply(_dense(X), y[..., None], out=rows[..., :-1])
     rows[..., -1] = y
@@ -84,18 +80,6 @@ def daqp_primal(X: Matrix, y: Floats, C: None) -> Answer:
     bounds = np.full(n, _DAQP_INFINITY), np.ones(n)
     x = daqp.solve(_hessian(d, 0.0), np.zeros(d + 1), _signed_rows(X, y), *bounds, iter_limit=_MANY)
     return Answer(x[0][:d], x[0][d])
-
-
-def daqp_loop(X: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """w and b for a stack of problems, NaN where DAQP finds none. They share what they can."""
-    count, n, d = X.shape
-    H, f, upper, lower = _hessian(d, 0.0), np.zeros(d + 1), np.full(n, _DAQP_INFINITY), np.ones(n)
-    points = np.full((count, d + 1), np.nan)
-    for i, rows in enumerate(_signed_rows(X, y)):
-        x, _, flag, _ = daqp.solve(H, f, rows, upper, lower)
-        if flag > 0:
-            points[i] = x
-    return points[:, :d], points[:, d]
 
 
 def daqp_dual(X: Matrix, y: Floats, C: None) -> Answer:
@@ -172,16 +156,16 @@ def clarabel_direct(X: Matrix, y: Floats, C: float | None) -> Answer:
     return _answer(clarabel.DefaultSolver(P, q, -A, -lower, cones, settings).solve().x, X.shape[1])
 
 
-def fit_svc(X: Matrix, y: Floats, C: float | None, kind: Any = svm.SVC, **options: Any) -> Any:
+def fit_svc(X: Matrix, y: Floats, C: float | None, **options: Any) -> Any:
     """A fitted SVC, with room to cache its kernel and without checks for NaN."""
     # About the loosest tolerances that leave a margin, or an objective, within 1e-5.
     options.setdefault("tol", 3e-6 if C is None else 5e-5)
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        return kind(C=C or HUGE_C, cache_size=2000, **options).fit(X, y)
+        return svm.SVC(C=C or HUGE_C, cache_size=2000, **options).fit(X, y)
 
 
-def svc_linear(X: Matrix, y: Floats, C: float | None, kind: Any = svm.SVC) -> Answer:
-    model = fit_svc(X, y, C, kind, kernel="linear")
+def svc_linear(X: Matrix, y: Floats, C: float | None) -> Answer:
+    model = fit_svc(X, y, C, kernel="linear")
     return Answer(_dense(model.coef_).ravel(), model.intercept_[0])
 
 
@@ -197,48 +181,44 @@ def svc_rbf(X: Matrix, y: Floats, C: float | None, gamma: float) -> Answer:
     return Answer(_dense(model.dual_coef_)[0], model.intercept_[0], support=model.support_)
 
 
-def svc_intelex(X: Matrix, y: Floats, C: float | None) -> Answer:
-    from sklearnex.svm import SVC
-
-    return svc_linear(_dense(X), y, C, SVC)
-
-
-def linear_svc(X: Matrix, y: Floats, C: float) -> Answer:
-    """It penalises the intercept, so it solves a different problem."""
-    model = svm.LinearSVC(C=C, loss="hinge", max_iter=100_000, random_state=0).fit(X, y)
-    return Answer(model.coef_[0], model.intercept_[0])
-
-
 def _densified(solve: Callable[..., Answer], X: Matrix, *problem: Any, **options: Any) -> Answer:
     return solve(_dense(X), *problem, **options)
 
 
-def _dense_primal(n: int, d: int, nnz: int) -> float:
-    return 3 * (n * d + d * d)
+def cvxpy_direct(X: Matrix, y: Floats, C: float | None) -> Answer:
+    w, b = cvxpy.Variable(X.shape[1]), cvxpy.Variable()
+    scores, size = cvxpy.multiply(y, X @ w + b), cvxpy.sum_squares(w) / 2
+    if C is None:
+        problem = cvxpy.Problem(cvxpy.Minimize(size), [scores >= 1])
+    else:
+        problem = cvxpy.Problem(cvxpy.Minimize(size + C * cvxpy.sum(cvxpy.pos(1 - scores))))
+    problem.solve(solver="CLARABEL")
+    return Answer(w.value, float(b.value))
 
 
-def _sparse_primal(n: int, d: int, nnz: int) -> float:
-    return 20 * nnz
-
-
-def _copy(n: int, d: int, nnz: int) -> float:
-    return 2 * nnz
-
-
-PEERS = {
-    "DAQP": Peer(daqp_primal, _dense_primal),
-    "DAQP.dual": Peer(daqp_dual, lambda n, d, nnz: 5 * n * n),
-    "DAQP.soft": Peer(daqp_soft, lambda n, d, nnz: 3 * n * d + n * n / 2),
-    "quadprog": Peer(quadprog_primal, _dense_primal),
-    "PIQP.dense": Peer(piqp_dense, _dense_primal),
-    "PIQP.sparse": Peer(piqp_sparse, _sparse_primal),
-    "OSQP": Peer(osqp_direct, _sparse_primal),
-    "Clarabel": Peer(clarabel_direct, _sparse_primal),
-    "SVC": Peer(svc_linear, _copy),
-    "SVC.dense": Peer(partial(_densified, svc_linear), lambda n, d, nnz: n * d),
-    "SVC.gram": Peer(svc_gram, lambda n, d, nnz: 2 * n * n),
-    "SVC.intelex": Peer(svc_intelex, lambda n, d, nnz: 2 * n * d),
-    "SVC.rbf": Peer(svc_rbf, _copy),
-    "SVC.rbf.dense": Peer(partial(_densified, svc_rbf), lambda n, d, nnz: n * d),
-    "LinearSVC": Peer(linear_svc, _copy),
+# Each backend's library, and how it is called directly. Ours has none, and meets Clarabel.
+LIBRARIES = {
+    "active_set": ("Clarabel", clarabel_direct),
+    "clarabel": ("Clarabel", clarabel_direct),
+    "osqp": ("OSQP", osqp_direct),
+    "cvxpy": ("CVXPY", cvxpy_direct),
 }
+
+
+def contenders(X: Matrix, C: float | None) -> dict[str, Callable[..., Answer]]:
+    """The peers whose matrices are affordable, with the likely winners first."""
+    (n, d), is_sparse = X.shape, sparse.issparse(X)
+    primal, gram, copy = 3 * d * (n + d), 3 * n * n, 20 * (X.nnz if is_sparse else n * d)
+    general = [("PIQP sparse", piqp_sparse, copy), ("Clarabel", clarabel_direct, copy)]
+    svc = [("SVC", svc_linear, 0), ("SVC gram", svc_gram, gram)]
+    if is_sparse and d <= 1000:  # libsvm is often faster on a dense copy of narrow sparse data.
+        svc.append(("SVC dense", partial(_densified, svc_linear), n * d))
+    dense = [("DAQP", daqp_primal, primal), ("quadprog", quadprog_primal, primal)]
+    dense += [("PIQP dense", piqp_dense, primal)]
+    if C is not None:
+        listed = [general[0], ("DAQP soft", daqp_soft, primal + gram // 6), *svc, general[1]]
+    elif n > 2 * d:
+        listed = [*dense, *general, *svc]
+    else:
+        listed = [*svc[::-1], ("DAQP dual", daqp_dual, 2 * gram), *dense, *general]
+    return {name: solve for name, solve, numbers in listed if numbers <= _MOST_NUMBERS}
