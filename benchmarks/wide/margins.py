@@ -73,7 +73,7 @@ def _real(folder: Path | None, separable: bool, largest: float = np.inf) -> Iter
 
 
 def _hard(seed: int) -> Iterator[Recipe]:
-    yield from _drawn(seed, "table", tables.separable, 30, (10, 1e6), (2, 300), 3e7)
+    yield from _drawn(seed, "table", tables.separable, 30, (10, 1e6), (2, 600), 3e7)
     yield from _drawn(seed, "wide", tables.separable, 8, (20, 1000), (1000, 20_000), 5e6)
     yield from _drawn(seed, "text", tables.text, 6, (200, 20_000), (2000, 2e5), np.inf)
 

@@ -125,7 +125,7 @@ def _steps(make) -> Contest:
 def _cuts(kind: str, rng: Generator, n: int) -> Contest:
     P, q, cut = problems.cutting_plane(kind, n, rng)
     workspace, x = qpsvm.Workspace(qpsvm.QP(P, q)), np.ones(n)
-    for _ in range(4 * n):
+    for _ in range(10 * n):
         workspace.add_rows(*cut(x))
         x = workspace.solve().x
     data = {"P": P, "q": q, "G": workspace.qp.G, "h": workspace.qp.h}
@@ -139,7 +139,7 @@ def warm(seed: int, folder: Path | None) -> Iterator[Case]:
     for index, (n,) in enumerate(tables.sizes(draws, 7, (5, 200))):
         make = partial(control, np.random.default_rng([seed, 1, index]), round(n))
         yield Case(f"control {round(n)}", partial(_steps, make))
-    for index, (n,) in enumerate(tables.sizes(draws, 6, (8, 150))):
+    for index, (n,) in enumerate(tables.sizes(draws, 6, (8, 120))):
         kind = ("quadratic", "projection", "bundle")[index % 3]
         rng = np.random.default_rng([seed, 2, index])
         yield Case(f"{kind} cuts {round(n)}", partial(_cuts, kind, rng, round(n)))
