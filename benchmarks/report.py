@@ -37,7 +37,11 @@ def backend_table(points: dict) -> str:
     rows = []
     for (name, how), pairs in points.items():
         seconds, errors = zip(*pairs, strict=True)
-        label = {"": "", "unpolished": ", `polish=False`", "directly": "'s library, called directly"}
+        label = {
+            "": "",
+            "unpolished": ", `polish=False`",
+            "directly": "'s own library",
+        }
         time = format_seconds(geometric_mean(seconds))
         rows.append([f"`{name}`{label[how]}", len(pairs), time, f"{max(errors):.0e}"])
     headers = ["Backend", "Problems", "Mean time", "Worst error"]

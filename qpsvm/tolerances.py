@@ -34,13 +34,6 @@ INTERIOR_GAP, INTERIOR_CALM_GAP = 1e-8, 1e-4
 # A normal matrix formed in float32 serves while its Cholesky pivots keep this share of its
 # diagonal, and that diagonal this share of its scale, which is far from underflow.
 SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
-# A float32 product with a change in the multipliers is good enough to judge a step, until steps are
-# this small beside that change. One with a change this small beside them always is.
-SINGLE_STEP, SINGLE_DRIFT = 1e-2, 1e-5
-# Its largest error, relative to its largest term.
-SINGLE_ERROR = 1e-6
-# The tightest `tol` that such products reach.
-SINGLE_TOL = SINGLE_DRIFT * SINGLE_ERROR
 
 # General QPs
 

@@ -85,7 +85,7 @@ def dense(seed: int, folder: Path | None) -> Iterator[Case]:
 
 
 def control(rng: Generator, n: int) -> list[dict]:
-    """Forty steps of a disturbed, closed loop over a horizon of n, with inputs and a state bounded."""
+    """Forty steps of a disturbed closed loop over a horizon of n, with bounded inputs and state."""
     states = int(rng.integers(2, 7))
     dynamics = 0.99 * np.linalg.qr(np.eye(states) + 0.15 * rng.standard_normal((states, states)))[0]
     push = 0.3 * rng.standard_normal(states)

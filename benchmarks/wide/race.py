@@ -57,7 +57,7 @@ class Run(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Our run, and that of the fastest peer that counts or, failing that, of one that was stopped."""
+    """Our run, and that of the fastest peer that counts or else of one that was stopped."""
 
     ours: Run
     peer: str

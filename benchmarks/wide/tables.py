@@ -20,7 +20,7 @@ def sizes(rng: Generator, count: int, *ranges: tuple[float, float]) -> Iterator[
 
 
 def features(rng: Generator, n: int, d: int) -> np.ndarray:
-    """Columns that share a few factors. Some are skewed, heavy-tailed, or a category's indicators."""
+    """Columns that share a few factors. Some are skewed, heavy-tailed, or indicators."""
     rank = int(rng.integers(1, min(d, 8) + 1))
     X = rng.standard_normal((n, d), np.float32).astype(float)
     X += rng.standard_normal((n, rank)) @ (rng.uniform(0, 1.5) * rng.standard_normal((rank, d)))

@@ -15,7 +15,7 @@ class IterativeFace(NamedTuple):
     """Conjugate gradients, scaled by the diagonal and projected onto the equality.
 
     Block pivoting repeats a solve until the face is tight, so each need only cut the residual by
-    `gain`, or down to the `noise` in the shortfalls, and takes at most `allowed` products.
+    `gain`, and takes at most `allowed` products.
     """
 
     product: Callable[[Floats], Floats]
@@ -25,16 +25,15 @@ class IterativeFace(NamedTuple):
     gain: float
     allowed: int
     settings: Settings
-    noise: Callable[[], float] = lambda: 0.0
 
     def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
-        product, diagonal, weight, border, gain, allowed, settings, noise = self
+        product, diagonal, weight, border, gain, allowed, settings = self
         scaling = 1 / (diagonal + weight)
         along = scaling * border / (border @ (scaling * border) or 1.0)
         move, direction, scaled = -imbalance * along, *np.zeros((2, len(border)))
         vectors = (move, shortfalls.copy(), direction, scaled, scaling, along, border)
         size, worst, shift = _advance(*vectors, np.zeros(len(move)), weight, 0.0)
-        goal, enough = gain**2 * size, max(slack, noise()) / 2
+        goal, enough = gain**2 * size, slack / 2
         for _ in range(allowed):
             if not (size > goal and worst > enough and settings.seconds_left):
                 break

@@ -71,7 +71,7 @@ def descent_pays(count: int, width: int) -> bool:
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def few_wrong(width: int) -> float:
+def _few_wrong(width: int) -> float:
     """How many rows a start may have wrong, for pivots alone to mend it soonest."""
     return 7 + width / 32
 
@@ -120,7 +120,7 @@ def _begin(rows: Floats, intercept: bool, start: Floats, line: Floats, shortfall
     for row in range(len(rows)):
         shortfalls[row] = 1 - shortfalls[row]
         wrong += shortfalls[row] > CLEARLY_OFF_MARGIN
-    return bool(wrong > few_wrong(len(point)))
+    return bool(wrong > _few_wrong(len(point)))
 
 
 @kernel

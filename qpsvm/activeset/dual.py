@@ -7,9 +7,8 @@ import numpy as np
 
 from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.bulk import factor_in_bulk
-from qpsvm.activeset.descent import descent_guess, descent_pays, few_wrong
+from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.driver import run
-from qpsvm.activeset.held import finish_held
 from qpsvm.activeset.interior import interior_guess
 from qpsvm.activeset.state import PIVOTS, Dual, allocate, start_from, view_state
 from qpsvm.arrays import Floats
@@ -38,24 +37,9 @@ def solve_dual(dual: Dual, settings: Settings, start: Floats | None = None) -> D
     if not bounded and descent_pays(count, width) and not settings.limit_reached(0):
         if start is not None:
             start = _feasible(dual, start)
-            if result := _by_holding(dual, settings, start, few_wrong(width)):
-                return result
         if (guess := descent_guess(dual.rows, dual.intercept, start, settings)) is not None:
-            return _by_holding(dual, settings, guess, math.inf) or _finish(dual, settings, guess, 0)
+            return _finish(dual, settings, guess, 0)
     return _finish(dual, settings, start, _cold_pivots(count, width, bool(bounded)))
-
-
-def _by_holding(
-    dual: Dual, settings: Settings, start: Floats, most_wrong: float
-) -> DualResult | None:
-    """The outcome from a start that suits `finish_held`, and else None."""
-    multipliers, point, spent = finish_held(dual, settings, start, most_wrong)
-    if point is not None:
-        return DualResult(Status.optimal, multipliers, point, spent)
-    if not spent:
-        return None
-    result = _finish(dual, settings.after(spent), multipliers, 0)
-    return result._replace(iterations=spent + result.iterations)
 
 
 def _finish(dual: Dual, settings: Settings, start: Floats | None, expected: int) -> DualResult:

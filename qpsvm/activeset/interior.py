@@ -26,10 +26,6 @@ _START, _DIVERGED = 1e8, 1e20
 # path together, once they make up this share of it.
 _SETTLED_STEPS, _SETTLED_SHARE = 1.4, 0.25
 
-# An extra solve is cheap beside the factorisation once there are this many columns for each.
-_COLUMNS_PER_CORRECTOR, _MOST_CORRECTORS = 160, 3
-_LONG_ENOUGH, _HOPED_GAIN, _SPREAD = 0.9, 0.4, 10.0
-
 # The changes in the point, the scores, the rooms and the prices.
 _Step = tuple[Floats, Floats, Floats, Floats]
 
@@ -102,9 +98,7 @@ class _Path:
         length = min(1.0, self._reach(rooms, prices))
         predicted = np.vdot(self.rooms + length * rooms, self.prices + length * prices)
         centre = products.mean() * (predicted / products.sum()) ** 3
-        point, scores, rooms, prices = self._recentred(
-            solve, centre - products - rooms * prices, centre
-        )
+        point, scores, rooms, prices = solve(centre - products - rooms * prices)
         length = min(1.0, _STEP_FRACTION * self._reach(rooms, prices))
         # A bound is active where its room is falling faster than its price.
         before, self.closing = self.closing, rooms * self.prices < prices * self.rooms
@@ -116,22 +110,6 @@ class _Path:
         self.prices += length * prices
         self.infeasibility *= 1 - length
         self._shed(np.maximum(np.abs(ahead), np.abs(scores)))
-
-    def _recentred(self, solve: Callable[[Floats], _Step], change: Floats, centre: float) -> _Step:
-        """Gondzio's correctors, which lengthen a step by aiming its outliers at the centre."""
-        step = solve(change)
-        for _ in range(min(len(self.point) // _COLUMNS_PER_CORRECTOR, _MOST_CORRECTORS)):
-            if (reach := self._reach(*step[2:])) > _LONG_ENOUGH:
-                break
-            hoped = min(1.0, reach + _HOPED_GAIN)
-            products = (self.rooms + hoped * step[2]) * (self.prices + hoped * step[3])
-            mend = np.clip(products, centre / _SPREAD, centre * _SPREAD) - products
-            change = change + np.maximum(mend, -_SPREAD * centre)
-            trial = solve(change)
-            if self._reach(*trial[2:]) <= reach:
-                break
-            step = trial
-        return step
 
     def _linearise(self) -> Callable[[Floats], _Step]:
         """Factor the Newton system. The result maps changes in rooms × prices to a step."""

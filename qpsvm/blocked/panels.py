@@ -74,14 +74,6 @@ def _mirror_total(sums: Floats, products: Floats) -> None:
             products[i, j] = products[j, i] = sums[0, i, j]
 
 
-def product(left: Floats, right: Floats, out: Floats, deadline: float) -> None:
-    """out = left·right. May raise OutOfTime."""
-    for panel in blocks(len(left), UNINTERRUPTED // right.size):
-        if panel.start:
-            check_deadline(deadline)
-        np.matmul(left[panel], right, out=out[panel])
-
-
 def times_triangle(rows: Array, lower: Array, out: Array) -> None:
     """out = rows·lowerᵀ, for a lower triangle."""
     for panel in blocks(len(lower), max(_NARROWEST, len(lower) // _MOST_PANELS + 1)):

@@ -157,12 +157,3 @@ def keep_larger(out: Any, x: Any) -> Any:
 def rotate(a: Any, b: Any, cosine: Any, sine: Any) -> Any:
     """Apply a Givens rotation to the pair of rows (a, b)."""
     return cosine * a + sine * b, cosine * b - sine * a
-
-
-def _emit_prefetch(builder: Any, native: int, array: Any) -> None:
-    with loop(builder, INDEX(0), array.nitems, STRIDE) as start:
-        Span(builder, start, STRIDE).prefetch(array.data)
-
-
-prefetch = primitive("prefetch", _emit_prefetch)
-"""prefetch(array) starts bringing a float64 array of any shape into the cache."""

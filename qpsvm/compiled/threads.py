@@ -9,10 +9,6 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import TypeVar
 
-import numpy as np
-
-from qpsvm.arrays import Floats
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -105,13 +101,6 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     if failures:
         raise failures[min(failures)]
     return [results[position] for position in range(len(items))]
-
-
-def sum_in_threads(add: Callable[[Floats, slice], None], parts: list[slice], size: int) -> Floats:
-    """The sum of what `add` puts into a vector of zeros, for each part."""
-    totals = np.zeros((len(parts), size))
-    map_in_threads(lambda k: add(totals[k], parts[k]), range(len(parts)))
-    return np.asarray(totals.sum(axis=0))
 
 
 def shares(count: int, each: int) -> list[slice]:

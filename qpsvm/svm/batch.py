@@ -7,14 +7,12 @@ import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.packs import PACK
-from qpsvm.compiled.simd import assign, dot, prefetch
+from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import map_in_threads
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
-from qpsvm.svm.batch_starts import Room, guess_pack, guess_pays, room_to_guess, take_guess
 from qpsvm.svm.certificate import bracket, proves
 from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, is_wide, solve_small, workspace
 from qpsvm.svm.hyperplane import dense
@@ -84,19 +82,15 @@ def solve_batch(
     problems, count, width = X.shape
     verdicts = np.full(problems, UNDECIDED)
     planes, numbers = np.empty((2, problems, width)), np.empty((4, problems))
-    guessing, columns = guess_pays(problems, count, width), width + intercept
 
     def work(block: slice) -> None:
         if settings.seconds_left:
             inputs = dense(X[block]), signs[block], intercept, settings.tol
             outputs: tuple[Any, ...] = verdicts[block], *planes[:, block], tuple(numbers[:, block])
-            guessed = (count, columns) if guessing else (0, 0)
-            start, room = np.empty(guessed[0]), room_to_guess(*guessed)
-            _solve_each(*inputs, start, room, workspace(count, width, columns), *outputs)
+            _solve_each(*inputs, np.empty(0), workspace(count, width, width + intercept), *outputs)
 
     if is_small(count, width) and not is_wide(count, width):
-        group = PACK if guessing else 1
-        size = group * max(_WORK_PER_BLOCK // (group * count * (width + 2) ** 2), 1)
+        size = max(_WORK_PER_BLOCK // (count * (width + 2) ** 2), 1)
         map_in_threads(work, [slice(first, first + size) for first in range(0, problems, size)])
     for i in np.flatnonzero(verdicts == UNDECIDED):
         try:
@@ -150,21 +144,15 @@ def _solve_each(
     intercept: bool,
     tol: float,
     start: Floats,
-    room: Room,
     memory: tuple[Floats, Indices, Floats, Indices],
     verdicts: Indices,
     centres: Floats,
     normals: Floats,
     numbers: tuple[Floats, ...],
 ) -> None:
-    """`start` is scratch, and empty if there is to be no guess."""
+    """`start` is empty, and passed in because kernels do not allocate."""
     centre, w = memory[2][: X.shape[2]], memory[2][X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        if len(start):
-            if i % PACK == 0:
-                guess_pack(X[i:], signs[i:], intercept, room)
-            take_guess(room, i % PACK, signs[i], intercept, start)
-            prefetch(X[min(i + PACK, len(X) - 1)])
         summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, False, start, *memory)
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)

@@ -13,7 +13,7 @@ from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.compile import standard_form
-from qpsvm.svm.forms import Form, GramForm, RowForm, WideForm
+from qpsvm.svm.forms import Form, GramForm
 from qpsvm.svm.solvers import Tally, Trial, exact_accuracy, finished, solve_exactly
 from qpsvm.svm.subproblem import Effort, WorkingSet
 from qpsvm.tolerances import BACKEND_MULTIPLIER, BEFORE_POLISH, EPS, NEGLIGIBLE_MULTIPLIER
@@ -42,7 +42,6 @@ class ExternalSolver:
 
     def solve(self, form: Form, working: WorkingSet, effort: Effort, settings: Settings) -> Trial:
         """Solve, and add the work to the tally."""
-        assert not isinstance(form, WideForm)
         if self.polish and effort > Effort.QUICK and working.start is not None:
             return self._polished(form, working, effort, settings)
         tol = (
@@ -72,7 +71,7 @@ class ExternalSolver:
         return finished(form, working, status, tidied, *point)
 
     def _dispatch(
-        self, form: RowForm, working: WorkingSet, sift: bool, settings: Settings
+        self, form: Form, working: WorkingSet, sift: bool, settings: Settings
     ) -> tuple[Status, Floats | None, tuple[Floats, float] | None]:
         """The backend's claim, multipliers and (w, offset), in the form's units."""
         began = perf_counter()
@@ -167,7 +166,7 @@ def _snapped(multipliers: Floats, costs: Floats, share: float) -> Floats:
     )
 
 
-def _tidied(form: RowForm, working: WorkingSet, multipliers: Floats, tol: float) -> Floats:
+def _tidied(form: Form, working: WorkingSet, multipliers: Floats, tol: float) -> Floats:
     """Put as many multipliers on their bounds as can go there without mattering at `tol`."""
 
     def feasible(share: float) -> tuple[Floats, Floats, float]:

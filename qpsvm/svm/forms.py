@@ -14,7 +14,6 @@ from scipy import sparse
 
 from qpsvm.activeset.gram import Gram
 from qpsvm.activeset.sparse_rows import SparseRows
-from qpsvm.activeset.wide_rows import WideRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel
@@ -24,7 +23,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import Separator
 from qpsvm.svm.hyperplane import Hyperplane
 from qpsvm.svm.subproblem import WorkingSet
-from qpsvm.tolerances import FAR_ROW, LARGE_OFFSET, LARGEST_SPREAD, SMALLEST_SPREAD
+from qpsvm.tolerances import FAR_ROW, LARGEST_SPREAD, SMALLEST_SPREAD
 
 # The mean of this many rows places the centre well enough.
 _CENTRING_ROWS = 128
@@ -86,30 +85,6 @@ class SparseForm:
         return self.frame.hyperplane(w, offset)
 
 
-class WideForm:
-    """Nearly orthogonal dense rows, for the matrix-free route. `stored` is the form to turn to."""
-
-    def __init__(
-        self,
-        block: Floats,
-        working: WorkingSet,
-        intercept: bool,
-        stored: Callable[[], "GramForm"],
-        settings: Settings,
-    ) -> None:
-        some = block[:: 1 + 4 * len(block) // _CENTRING_ROWS]
-        self.centre = centre = some.mean(axis=0) if intercept else np.zeros(block.shape[1])
-        spread = float(np.linalg.norm(some[::4] - centre, axis=1).mean())
-        if np.linalg.norm(centre) > LARGE_OFFSET * spread:
-            block, centre = block - centre, np.zeros_like(centre)
-        self.lift, self.stored = spread * intercept, stored
-        self.geometry = WideRows(block, working.signs.astype(float), centre, spread, settings)
-
-    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
-        """The data's separator for a solution here."""
-        return Hyperplane(self.centre, self.geometry.image(multipliers), offset)
-
-
 class GramForm:
     """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
 
@@ -149,9 +124,7 @@ class GramForm:
         return self.expand(multipliers, offset, at_mean, norm)
 
 
-# The forms that have `rows`, as the pivot loop and other backends need.
-RowForm = DenseForm | SparseForm | GramForm
-Form = RowForm | WideForm
+Form = DenseForm | SparseForm | GramForm
 
 
 def has_far_rows(X: Floats) -> bool:

@@ -1,18 +1,16 @@
 """Sizing and conditioning working sets in the data's own features."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from qpsvm.activeset.wide_rows import suits_products
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.blocked.panels import check_deadline, inner_products
 from qpsvm.blocked.span import rows_in_span
 from qpsvm.compiled.threads import blocks
-from qpsvm.memory import fits_in_memory, require_memory
+from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.forms import (
     DenseForm,
@@ -20,7 +18,6 @@ from qpsvm.svm.forms import (
     Frame,
     GramForm,
     SparseForm,
-    WideForm,
     check_spread,
     condition,
     has_far_rows,
@@ -28,7 +25,7 @@ from qpsvm.svm.forms import (
 from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.source import Source
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
-from qpsvm.tolerances import LARGE_OFFSET, SINGLE_TOL
+from qpsvm.tolerances import LARGE_OFFSET
 
 # Sparse data with more features than this goes matrix-free.
 _SPARSE_WIDE = 1000
@@ -101,7 +98,7 @@ class LinearSpace(NamedTuple):
             if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
                 block = sparse.csr_array(block)
             elif self._suits_gram(working, effort):
-                return self._wide_form(block, working, settings)
+                return self._gram_form(block, working, settings)
         centre = self._centre(block, working, effort)
         means = [weighted_sum(fetched.X, p.rows, p.shares, centre)[0] for p in working.pools]
         if not sparse.issparse(block):
@@ -202,18 +199,6 @@ class LinearSpace(NamedTuple):
             self.source.check_finite()
         check_spread(spread, rows[:, :width])
         return DenseForm(rows, abs(rows[0, -1]) if self.intercept else 0.0, frame)
-
-    def _wide_form(self, block: Floats, working: WorkingSet, settings: Settings) -> Form:
-        stored = partial(self._gram_form, block, working, settings)
-        coarse = settings.tol >= SINGLE_TOL
-        if not (
-            coarse and suits_products(block, self.intercept) and fits_in_memory(12 * block.size)
-        ):
-            return stored()
-        form = WideForm(block, working, self.intercept, stored, settings)
-        self._check(squares := form.geometry.diagonal)
-        check_spread(math.sqrt(squares.mean()), block)
-        return form
 
     def _gram_form(self, block: Floats, working: WorkingSet, settings: Settings) -> GramForm:
         _require_gram(len(block))

@@ -22,9 +22,7 @@ from qpsvm.svm.forms import (
     DenseForm,
     Form,
     GramForm,
-    RowForm,
     SparseForm,
-    WideForm,
     far_row_shrinks,
 )
 from qpsvm.svm.subproblem import NARROW, Effort, WorkingSet
@@ -92,12 +90,6 @@ def solve_exactly(
     form: Form, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     """The answer by block pivoting where that suits, and else by the pivot loop; and the steps."""
-    if isinstance(form, WideForm):
-        trial, steps = _by_blocks(form, working, effort, settings)
-        if trial.status != Status.inaccurate:
-            return trial, steps
-        trial, more = solve_exactly(form.stored(), working, effort, settings.after(steps))
-        return trial, steps + more
     if effort == Effort.COLD:
         if isinstance(form, DenseForm):
             features = form.rows[:, :-1] if form.lift else form.rows
@@ -123,7 +115,7 @@ def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
 
 
 def _by_blocks(
-    form: GramForm | SparseForm | WideForm, working: WorkingSet, effort: Effort, settings: Settings
+    form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
     dual = GramDual(
         form.geometry,
@@ -148,7 +140,7 @@ def _by_blocks(
 
 
 def _by_pivots(
-    form: RowForm,
+    form: Form,
     working: WorkingSet,
     method: Callable[[Dual, Settings, Floats | None], DualResult],
     settings: Settings,

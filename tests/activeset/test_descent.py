@@ -10,6 +10,7 @@ from qpsvm.activeset.descent import descent_guess
 from qpsvm.activeset.dual import pivot_from
 from qpsvm.qp.settings import Settings
 from tests.activeset.test_routes import dual_of
+from tests.svm.checks import assert_close, assert_witness
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e-100, 1e100])
@@ -61,3 +62,15 @@ def test_solve_agrees_with_pivots_alone(options, intercept):
     model = qpsvm.solve(X, y, fit_intercept=intercept, **options)
     assert np.allclose(model.w, cold.point[:25], rtol=0, atol=1e-9)
     assert 2 * model.info.iterations < cold.iterations
+
+
+def test_new_rows_after_a_warm_start_move_the_model_or_prove_overlap():
+    X, y = workloads.separable(1200, 170)
+    earlier = qpsvm.solve(X[:-20], y[:-20])
+    warm = qpsvm.solve(X, y, warm_start=earlier)
+    assert warm.margin < earlier.margin
+    assert_close(warm.w, qpsvm.solve(X, y, "clarabel").w)
+    X[-1], y[-1] = X[y > 0].mean(axis=0), -1
+    with pytest.raises(qpsvm.NotSeparableError) as caught:
+        qpsvm.solve(X, y, warm_start=earlier)
+    assert_witness(caught.value, X, y)

@@ -5,10 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import qpsvm
-from benchmarks.workloads import batch, separable
-from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.packs import PACK
-from qpsvm.svm.batch_starts import guess_pack, guess_pays, room_to_guess, take_guess
+from benchmarks.workloads import batch
 from tests.svm.checks import assert_close
 
 
@@ -80,11 +77,9 @@ AWKWARD = {
 
 @pytest.mark.parametrize("kind", AWKWARD)
 @pytest.mark.parametrize("intercept", [True, False])
-def test_guessing_in_packs_never_changes_an_answer(kind, intercept):
-    X, y = batch(2 * PACK + 5, 24, 6)
+def test_neighbours_never_change_an_answer(kind, intercept):
+    X, y = batch(69, 24, 6)
     X = AWKWARD[kind](X - 1)
-    assert guess_pays(*X.shape)
-    assert not guess_pays(1, *X.shape[1:])
     together = qpsvm.solve_batch(X, y, fit_intercept=intercept)
     for i in range(len(X)):
         alone = qpsvm.solve_batch(X[[i]], y[[i]], fit_intercept=intercept)
@@ -93,25 +88,8 @@ def test_guessing_in_packs_never_changes_an_answer(kind, intercept):
             assert together.margin[i] == pytest.approx(alone.margin[0], rel=1e-8, abs=0)
 
 
-@kernel
-def guess_all(X, signs, room, starts):
-    guess_pack(X, signs, True, room)
-    for lane in range(len(X)):
-        take_guess(room, lane, signs[lane], True, starts[lane])
-
-
-def test_the_guess_is_feasible_and_finds_most_of_the_support():
-    X, y = map(np.stack, zip(*(separable(40, 8, seed) for seed in range(PACK - 1)), strict=True))
-    starts = np.empty(y.shape)
-    guess_all(1e5 * X + 1e9, y.astype(np.int8), room_to_guess(40, 9), starts)
-    support = np.array([qpsvm.solve(*pair).alpha > 0 for pair in zip(X, y, strict=True)])
-    assert starts.min() == 0
-    assert (abs((starts * y).sum(axis=1)) <= 1e-15 * starts.sum(axis=1)).all()
-    assert np.count_nonzero((starts > 0) != support) < 0.15 * support.sum()
-
-
-def test_bad_input_is_found_in_a_pack():
-    X, y = batch(PACK + 3, 12, 3)
-    X[PACK + 1, 5, 2] = np.inf
-    with pytest.raises(qpsvm.InputError, match=f"problem {PACK + 1}.*row 5"):
+def test_bad_input_is_found_late_in_a_batch():
+    X, y = batch(35, 12, 3)
+    X[33, 5, 2] = np.inf
+    with pytest.raises(qpsvm.InputError, match=r"problem 33.*row 5"):
         qpsvm.solve_batch(X, y)

@@ -1,8 +1,8 @@
 """Driving rounds from Python: their starts, their slices and their limits."""
 
 from qpsvm.activeset.loop import PAUSED
-from qpsvm.activeset.reduction.guess import guess_multipliers, may_pay
 from qpsvm.activeset.reduction.metric import Metric
+from qpsvm.activeset.reduction.ranked_guess import MAX_STEPS, WORTHWHILE, RankedGuess
 from qpsvm.activeset.reduction.round import (
     BEGIN,
     BEGIN_NARROW,
@@ -89,7 +89,9 @@ class Runner:
     def _prepare(self, settings: Settings) -> int | None:
         """Whiten new rows, guess if that pays, and factor the start. Any outcome ends the round."""
         form, was_cold, self.is_cold = self.form, self.is_cold, False
-        guessing = was_cold and may_pay(self.stack, self.metric.exact, settings)
+        # Splitting crawls along flat directions, so the metric must be exact.
+        guessing = was_cold and self.metric.exact and self.stack.layout.n >= WORTHWHILE
+        guessing = guessing and not settings.limit_reached(MAX_STEPS)
         in_bulk = guessing or form.invited or form.count - form.whitened > form.quick_rows
         if (in_bulk or not settings.seconds_left) and not form.whiten(settings.deadline):
             form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
@@ -107,13 +109,13 @@ class Runner:
         arguments = form.count, form.count, settings.tol, settings.atol, 0.0
         outcome, _ = form.advance.call(*arguments, BEGIN, 0)
         if outcome == PAUSED:
-            guess, steps = guess_multipliers(form.dual, self.metric.exact, settings)
-            self.pivots += steps
-            if guess is not None:
-                start_from(form.dual, form.state, guess)
+            guess = RankedGuess(form.dual, settings)
+            self.pivots += guess.steps
+            if guess.multipliers is not None:
+                start_from(form.dual, form.state, guess.multipliers)
                 form.invited = True
                 outcome, _ = form.advance.call(*arguments, CUT_SHORT, 0)
-            elif self.metric.exact and steps == 0:  # Too few rows will enter for a guess to pay.
+            elif guess.steps == 0:  # Too few rows will enter for a guess to pay.
                 form.state.counters[LISTED] = form.count // SHORTLISTED
         return outcome
 

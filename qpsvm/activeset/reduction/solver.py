@@ -101,7 +101,6 @@ class Solver(Runner):
         shortest = equilibrate(stack, quantile=0.0)
         with suppress(OutOfTime):
             self.reset(proximal_metric(stack.P, shortest, PROXIMAL_WEIGHTS[0], settings.deadline))
-            self.is_cold = False  # A guess would head for the middle of the optimal face again.
             verdict = _Search(self, settings).conclude(self.round(settings, 0.0))
             if verdict.decided:
                 return verdict
