@@ -7,10 +7,10 @@ from time import perf_counter, process_time, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import event
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
+from qpsvm.compiled.jit import recorded_compiling
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.svm.kernels import Kernel, anchors_of, kernel_product
@@ -63,7 +63,7 @@ def timed(
     for _ in range(_MAX_COLD_CALLS):
         before_round(0)
         modules = len(sys.modules)
-        with event.install_recorder("numba:compiler_lock") as compiling:
+        with recorded_compiling() as compiling:
             spent, result = _round(call, 1)
         if len(sys.modules) == modules and not compiling.buffer:
             break

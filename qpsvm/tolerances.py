@@ -34,6 +34,8 @@ INTERIOR_GAP, INTERIOR_CALM_GAP = 1e-8, 1e-4
 # A normal matrix formed in float32 serves while its Cholesky pivots keep this share of its
 # diagonal, and that diagonal this share of its scale, which is far from underflow.
 SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
+# At an optimum ‖w‖² is at most Σα. A start this many times past that is from data of another scale.
+WILD_START = 1e6
 
 # General QPs
 

@@ -53,6 +53,16 @@ def test_imports_point_one_way():
     assert not upward
 
 
+def test_one_folder_knows_the_compilers_internals():
+    users = {
+        name.split(".")[1]
+        for name, tree in MODULES.items()
+        for other in imports(ast.walk(tree))
+        if other.startswith(("numba.core", "llvmlite"))
+    }
+    assert users == {"compiled"}
+
+
 def test_modules_load_without_a_cycle():
     # Only the top of each file counts: `Model.save` imports its file format when it is called.
     graph = {name: imports(tree.body) & MODULES.keys() for name, tree in MODULES.items()}

@@ -41,6 +41,11 @@ def subkernel(function: Function) -> Function:
     return cast(Function, numba.njit(**only_inlined, **_OPTIONS)(function))
 
 
+def recorded_compiling() -> Any:
+    """A context whose `buffer` gains an entry whenever a kernel is compiled or loaded."""
+    return event.install_recorder("numba:compiler_lock")
+
+
 class Bound(Generic[Result]):
     """A kernel with its leading arguments fixed. The rest must be numbers that keep their types.
 

@@ -143,12 +143,14 @@ def _attempt(
         result = _external(backend, stack, settings.after(int(spent[0])), tried, pose)
         result = _polished(result, stack, settings, pivots) if route.polish else result
         best, tried = result if best is None else _better(best, result), result.start
-        spent += result.info[2:]
+        spent += result.info[2:6]
         if best.answer.status is not Status.inaccurate:
             break
     assert best is not None
     totals = int(spent[0]), int(spent[1]), float(spent[2]), float(spent[3])
-    return best._replace(info=Info(best.info.backend, best.info.backend_status, *totals))
+    return best._replace(
+        info=Info(best.info.backend, best.info.backend_status, *totals, best.info.route)
+    )
 
 
 def _external(
@@ -159,7 +161,9 @@ def _external(
     began = perf_counter()
     answer, words, found = consult(instance, stack, settings, start, pose)
     return Result(
-        answer, Info(name, words, answer.iterations, 0, perf_counter() - began, 0.0), found
+        answer,
+        Info(name, words, answer.iterations, 0, perf_counter() - began, 0.0, "backend"),
+        found,
     )
 
 
@@ -176,9 +180,10 @@ def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) ->
         answer.status = Status.inaccurate
         if found is not None:
             polished = finish(stack, answer.point, found.binding, settings)
+            info = info._replace(route="backend, finish")
     is_poor = polished.point is not None and is_far(stack, polished.point)
     if pivots and (is_poor or polished.status is Status.inaccurate):
-        own = _solve_own(stack, settings, found)
+        own, info = _solve_own(stack, settings, found), info._replace(route="backend, pivots")
         own.iterations += polished.iterations
         polished = own if own.decided or not polished.decided else polished
     info = info._replace(polish_pivots=polished.iterations, polish_time=perf_counter() - began)

@@ -22,7 +22,9 @@ def has_nothing_lower(
     (_, ub, _, G), (low, high), diagonal = stack.layout, stack.box(), stack.P.diagonal()
     pushes, widths = abs(stack.layout.split(multipliers)[2]), high - low
     within_box = 2 * pushes / widths + 2 * allowed / len(x) / np.maximum(high - x, x - low) ** 2
-    otherwise = rounding_ridge(stack.P) + HELD_WEIGHT * diagonal * ((pushes > 0) | (widths == 0))
+    ridge = rounding_ridge(stack.P)
+    within_box -= ridge  # A wide box magnifies the curve that the factor's rounding could hide.
+    otherwise = ridge + HELD_WEIGHT * diagonal * ((pushes > 0) | (widths == 0))
     shifts = np.where((widths > 0) & (widths < np.inf) & (diagonal > 0), within_box, otherwise)
     rows = stack.matrix[np.r_[:ub, G + np.flatnonzero(multipliers[G:])]]
     lengths = abs(rows) @ np.where(diagonal > 0, diagonal**-0.5, 0.0)

@@ -85,6 +85,8 @@ class Info(NamedTuple):
         The active-set solver's iterations after another backend.
     solve_time, polish_time : float
         Seconds, with any compiling of kernels.
+    route : str
+        "pivots", or "backend" and what followed it.
     """
 
     backend: str
@@ -93,6 +95,7 @@ class Info(NamedTuple):
     polish_pivots: int
     solve_time: float
     polish_time: float
+    route: str = "pivots"
 
 
 class Solution:

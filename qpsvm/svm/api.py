@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.memory import require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.compile import standard_form
-from qpsvm.svm.direct import LONGEST_SECONDS, Suspects, is_small, solve_directly
+from qpsvm.svm.direct import Suspects, solve_directly
 from qpsvm.svm.fitting import fit
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import check_finite, read_flag, read_rows
@@ -20,7 +19,8 @@ from qpsvm.svm.kernels import Kernel, read_kernel
 from qpsvm.svm.labels import encode, read_labels
 from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.model import Model
-from qpsvm.svm.options import OWN_BACKENDS, read_backend, read_cost, read_costs
+from qpsvm.svm.options import check_warm_start, read_backend, read_cost, read_costs
+from qpsvm.svm.plan import DIRECT, plan
 from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption
 from qpsvm.svm.source import ArraySource
@@ -88,8 +88,7 @@ def solve(
     InputError
     """
     settings = _DEFAULT_SETTINGS
-    unhindered = max_iter is None and backend_options is None
-    if not (tol is _TOL and unhindered and time_limit is None):
+    if not (tol is _TOL and max_iter is None and time_limit is None and backend_options is None):
         settings = checked_settings(tol, 0.0, max_iter, time_limit, backend_options)
     intercept = fit_intercept is True or read_flag("fit_intercept", fit_intercept)
     if C is not None or kernel is not None:
@@ -103,13 +102,17 @@ def solve(
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    plain = kernel is None and sample_weight is None and warm_start is None
-    found = None
-    if plain and unhindered and _suits_direct_route(rows, C, backend, polish, time_limit, progress):
-        found = solve_directly(dense(rows), classes, signs, names, C, intercept, settings.tol)
+    kept, costs = read_costs(classes, signs, C, sample_weight)
+    plain = kernel is None and backend_options is None and kept is signs
+    found, signs = None, kept
+    if plain and plan(rows, C, backend, polish, time_limit, progress) is DIRECT:
+        if warm_start is not None:
+            check_warm_start(warm_start, rows.shape, names, None)
+        found = solve_directly(
+            dense(rows), classes, signs, names, C, costs, intercept, warm_start, settings
+        )
         if type(found) is Model:
             return found
-    signs, costs = read_costs(classes, signs, C, sample_weight)
     source = ArraySource(rows, classes, signs)
     problem = Problem(source, intercept, names, sparse.issparse(rows), kernel, C, costs)
     if isinstance(found, Suspects) and (
@@ -117,19 +120,6 @@ def solve(
     ):
         raise verdict
     return fit(problem, read_backend(backend, polish, settings), settings, warm_start, progress)
-
-
-def _suits_direct_route(
-    rows: Matrix, C: float | None, backend: Any, polish: Any, seconds: float | None, progress: Any
-) -> bool:
-    """The direct route reports no progress, never looks at the clock, and checks no options."""
-    return (
-        type(rows) is np.ndarray
-        and (type(backend) is str and backend in OWN_BACKENDS and polish is True)
-        and (seconds is None or seconds >= LONGEST_SECONDS)
-        and (progress is None or progress is False)
-        and is_small(len(rows), rows.shape[1], C is not None)
-    )
 
 
 def is_separable(X: Any, y: Any, **options: Any) -> bool:

@@ -14,11 +14,18 @@ from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
 from qpsvm.svm.certificate import bracket, proves
-from qpsvm.svm.direct import OPTIMAL, UNDECIDED, is_small, is_wide, solve_small, workspace
+from qpsvm.svm.direct import (
+    NO_PIVOT_LIMIT,
+    OPTIMAL,
+    UNDECIDED,
+    solve_small,
+    workspace,
+)
 from qpsvm.svm.hyperplane import dense
 from qpsvm.svm.inputs import read_flag, real_array
 from qpsvm.svm.labels import encode, label_array
 from qpsvm.svm.large import refuse_unloaded
+from qpsvm.svm.plan import is_small, is_wide
 from qpsvm.tolerances import COARSE
 
 # The first three are indexed by the verdicts of `solve_small`.
@@ -143,17 +150,19 @@ def _solve_each(
     signs: Signs,
     intercept: bool,
     tol: float,
-    start: Floats,
+    empty: Floats,
     memory: tuple[Floats, Indices, Floats, Indices],
     verdicts: Indices,
     centres: Floats,
     normals: Floats,
     numbers: tuple[Floats, ...],
 ) -> None:
-    """`start` is empty, and passed in because kernels do not allocate."""
+    """`empty` stands for no costs and no start, since kernels do not allocate."""
     centre, w = memory[2][: X.shape[2]], memory[2][X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        summary = solve_small(X[i], X[i], signs[i], np.inf, intercept, tol, False, start, *memory)
+        summary = solve_small(
+            X[i], X[i], signs[i], empty, intercept, tol, NO_PIVOT_LIMIT, False, empty, *memory
+        )
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
         if verdict == OPTIMAL and (rounding > COARSE or not proves(gap, violation, rounding, tol)):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qpsvm.activeset.balance import balance
 from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.factor import add_picked_rows
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot, refine
@@ -29,7 +30,7 @@ from qpsvm.blocked.panels import inner_products
 from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.ranking import maximised, untag
-from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
+from qpsvm.compiled.simd import abs_sum, add, add_centred, assign, dot, fill
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.certificate import (
     Certificate,
@@ -45,6 +46,7 @@ from qpsvm.svm.forms import condition, has_far_rows
 from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
 from qpsvm.svm.inputs import FeatureNames
 from qpsvm.svm.model import Info, Model
+from qpsvm.svm.plan import DIRECT, is_wide
 from qpsvm.svm.soft_margin import judge_hinge
 from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
 from qpsvm.svm.survey import Guess
@@ -55,16 +57,14 @@ from qpsvm.tolerances import (
     ON_MARGIN,
     ROUNDING,
     SMALLEST_SPREAD,
+    WILD_START,
 )
 
 OPTIMAL, INSEPARABLE, UNDECIDED = range(3)
 
-# Measured break-even points: in numbers held, in multiply-adds to factor, and in rows.
-_MAX_NUMBERS, _MAX_WORK, _MAX_WIDE_NUMBERS, _MAX_SOFT_NUMBERS = 1 << 19, 1 << 26, 1 << 23, 1 << 17
-_MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
-# Several times what a solve takes, and still within LONGEST_SECONDS.
+# Several times what a solve takes, and still within the seconds that `plan` allows.
 _PIVOTS_PER_COLUMN, _PIVOTS_PER_SOFT_ROW = 30, 4
-LONGEST_SECONDS = 1.0
+NO_PIVOT_LIMIT = 1 << 40
 # In numbers. The state is read sooner for starting on one.
 _CACHE_LINE = 8
 _NO_VALUES, _NO_LIMITS = np.zeros(0), Settings()
@@ -93,20 +93,6 @@ class _Scratch(NamedTuple):
 _SCORES, _TARGETS, _LOWER, _UPPER, _COEFFICIENTS = range(5)
 
 
-def is_small(count: int, width: int, soft: bool = False) -> bool:
-    """Whether this route is the quicker one."""
-    if is_wide(count, width):
-        return count <= _MAX_WIDE_ROWS and count * width <= _MAX_WIDE_NUMBERS
-    if soft:
-        return count <= _MAX_SOFT_ROWS and count * width <= _MAX_SOFT_NUMBERS
-    return count * (width + 24) <= _MAX_NUMBERS and count * min(count, width) * width <= _MAX_WORK
-
-
-def is_wide(count: int, width: int) -> bool:
-    """Whether to pivot in the span of the rows, not in their features."""
-    return width > 2 * count + 64
-
-
 def workspace(count: int, width: int, columns: int) -> tuple[Floats, Indices, Floats, Indices]:
     """The scratch and output arrays of `solve_small`, whose dual has this many `columns`."""
     n_floats, n_integers = buffer_sizes(count, columns)
@@ -124,24 +110,32 @@ def solve_directly(
     signs: Signs,
     names: FeatureNames,
     C: float | None,
+    costs: Floats | None,
     intercept: bool,
-    tol: float,
+    earlier: Model | None,
+    settings: Settings,
 ) -> Model | Suspects | None:
-    """The certified model, or rows that show that there is none, or None if undecided."""
-    began = perf_counter()
+    """The certified model, or rows that show that there is none, or None if undecided.
+
+    Every row must have a sign, and with C a positive cost.
+    """
+    began, tol = perf_counter(), settings.tol
     count, width = shape = X.shape
     points = _spanning_points(X) if is_wide(count, width) else X
     floats, integers, values, lists = workspace(count, width, points.shape[1] + intercept)
     start = _NO_VALUES
-    if C is None and descent_pays(count, width + 1):
+    if earlier is not None:
+        start = _carried_over(earlier, count, C)
+    elif C is None and descent_pays(count, width + 1):
         start = _guess(X, signs, intercept, floats)
     verdict, n_support, n_on_margin, pivots, offset, norm, lowest, evidence = solve_small(
         X,
         points,
         signs,
-        C or math.inf,
+        _NO_VALUES if costs is None else costs,
         intercept,
         tol,
+        NO_PIVOT_LIMIT if settings.max_iter is None else min(settings.max_iter, NO_PIVOT_LIMIT),
         True,
         start,
         floats,
@@ -156,17 +150,17 @@ def solve_directly(
     record, model = tuple.__new__, object.__new__(Model)
     plane: Separator = record(Hyperplane, (values[:width], values[width : 2 * width], offset))
     on_margin, inside, slack = lists[count : count + n_on_margin], NO_ROWS, _NO_VALUES
-    if C is None:
+    if costs is None:
         certificate, objective = record(Certificate, bracket(lowest, norm, *evidence)), norm**2 / 2
     else:
         if (weighed := DualEvidence(*evidence)).vanishes:
             return None
         guess = Guess(plane, support, alpha, 0)
-        judged = judge_hinge(guess, floats[:count], on_margin, np.full(count, C), weighed)
+        judged = judge_hinge(guess, floats[:count], on_margin, costs, weighed)
         (plane, *_), certificate, objective, _, inside, slack = judged
     if not certificate.holds(tol) or (certificate.rounding > COARSE and has_far_rows(X)):
         return None
-    info = ("active_set", "optimal", pivots, 0, 0.0, perf_counter() - began, 0.0)
+    info = ("active_set", "optimal", pivots, 0, 0.0, perf_counter() - began, 0.0, DIRECT)
     model.__dict__.update(
         separator=plane,
         classes=classes,
@@ -183,6 +177,15 @@ def solve_directly(
         info=record(Info, info),
     )
     return model
+
+
+def _carried_over(earlier: Model, count: int, C: float | None) -> Floats:
+    """An earlier model's multipliers, scaled so that those at its C are at this one."""
+    rows, alpha, start = earlier.support, earlier.support_alpha, np.zeros(count)
+    if earlier.shape[0] > count:
+        rows, alpha = rows[rows < count], alpha[rows < count]
+    start[rows] = alpha / earlier.C * C if C and earlier.C and earlier.C != C else alpha
+    return start
 
 
 def _guess(X: Floats, signs: Signs, intercept: bool, memory: Floats) -> Floats:
@@ -205,9 +208,10 @@ def solve_small(
     X: Floats,
     points: Floats,
     signs: Signs,
-    cost: float,
+    costs: Floats,
     intercept: bool,
     tol: float,
+    max_iter: int,
     exact_alpha: bool,
     start: Floats,
     floats: Floats,
@@ -218,7 +222,7 @@ def solve_small(
     """Pivot on `points`, which are X or have its inner products, and weigh the answer against X.
 
     The certificate feels only the square of α's rounding, so `exact_alpha` is for whoever keeps it.
-    `start` has feasible multipliers for a hard margin, or is empty.
+    `costs` is empty for a hard margin, and `start`, which is overwritten, for a cold solve.
     `values` gets the centre, w and the support's multipliers. `lists` gets the support, and from
     its middle the rows on the margin. `floats` ends up beginning with the signed scores.
     """
@@ -227,22 +231,23 @@ def solve_small(
     rows, by_row = scratch.rows, scratch.by_row
     centre, w, alpha = values[:width], values[width : 2 * width], values[2 * width :]
     nothing = (0, 0, 0, 0.0, 0.0, 0.0, (0.0, 0.0, 0.0, 0.0, 0.0))
-    if not _prepare(points, signs, cost, intercept, centre[:span], scratch):
+    if not _prepare(points, signs, costs, intercept, centre[:span], scratch):
         return (UNDECIDED, *nothing)
     integers[CAPACITY], integers[WIDTH] = rows.shape
     clear(scratch.state, integers)
     state = unpack(scratch.state, integers)
     dual = Dual(rows, by_row[_TARGETS], by_row[_LOWER], by_row[_UPPER], intercept, _slack(tol))
-    budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * count * (cost < math.inf)
-    _start_at(start, rows, state, lists, alpha)
-    outcome = pivot(dual, state, budget, True)
+    budget = _PIVOTS_PER_COLUMN * (span + 6) + _PIVOTS_PER_SOFT_ROW * len(costs)
+    if len(start):
+        _start_at(start, dual, state, lists, alpha)
+    outcome = pivot(dual, state, min(budget, max_iter), True)
     if exact_alpha or outcome == INFEASIBLE:
         refine(dual, state, outcome)
     weights = state.ray if outcome == INFEASIBLE else state.multipliers
     snap_to_bounds(weights, by_row[_UPPER])
     total, size = _list_support(weights, signs, intercept, by_row[_COEFFICIENTS], lists, alpha)
     # With no multiplier inside its bounds, b is not unique.
-    if outcome == PAUSED or not _any_under(alpha[:size], cost):
+    if outcome == PAUSED or not _any_free(weights, by_row[_UPPER]):
         return (UNDECIDED, *nothing)
     offset = state.point[-1] * abs(rows[0, -1]) if intercept else 0.0
     if outcome == INFEASIBLE:
@@ -265,14 +270,23 @@ def solve_small(
 
 
 @subkernel
-def _start_at(start: Floats, rows: Floats, state: State, picks: Indices, weights: Floats) -> None:
-    """`state.start_from`, without branches. The last two arrays are scratch."""
+def _start_at(start: Floats, dual: Dual, state: State, picks: Indices, weights: Floats) -> None:
+    """Move a cold state to `start`, made feasible, unless it is wild. The last two are scratch."""
+    for i in range(len(start)):
+        start[i], weights[i] = min(start[i], dual.upper[i]), dual.rows[i, -1]
+    snap_to_bounds(start, dual.upper)
+    if dual.intercept:
+        balance(start, weights, dual.upper)
     size = np.uint64(0)
     for i in range(len(start)):
-        state.multipliers[i], state.places[i] = start[i], WAITING * (start[i] > 0)
         picks[size], weights[size] = i, start[i]
         size += np.uint64(start[i] > 0)
-    add_picked_rows(state.point, weights[:size], rows, picks)
+    add_picked_rows(state.point, weights[:size], dual.rows, picks)
+    if not dot(state.point, state.point) < WILD_START * abs_sum(start):
+        fill(state.point, 0.0)
+        return
+    for i in range(len(start)):
+        state.multipliers[i], state.places[i] = start[i], WAITING * (0 < start[i] < dual.upper[i])
 
 
 @maximised
@@ -281,9 +295,9 @@ def _largest(x: Any) -> Any:
 
 
 @subkernel
-def _any_under(alpha: Floats, cost: float) -> bool:
-    for i in range(len(alpha)):  # noqa: SIM110, as kernels have no generators
-        if alpha[i] < cost:
+def _any_free(multipliers: Floats, upper: Floats) -> bool:
+    for i in range(len(multipliers)):  # noqa: SIM110, as kernels have no generators
+        if 0 < multipliers[i] < upper[i]:
             return True
     return False
 
@@ -305,7 +319,7 @@ def _carve(floats: Floats, count: int, width: int, columns: int) -> _Scratch:
 
 @subkernel
 def _prepare(
-    X: Floats, signs: Signs, cost: float, intercept: bool, centre: Floats, scratch: _Scratch
+    X: Floats, signs: Signs, costs: Floats, intercept: bool, centre: Floats, scratch: _Scratch
 ) -> bool:
     """Write the dual. False if X is not finite, or its scale is out of range."""
     fill(centre, 0.0)
@@ -317,7 +331,10 @@ def _prepare(
         add(centre, 1.0, X[0])
     fill(scratch.by_row[_TARGETS], 1.0)
     fill(scratch.by_row[_LOWER], 0.0)
-    fill(scratch.by_row[_UPPER], cost)
+    if len(costs):
+        assign(scratch.by_row[_UPPER], 1.0, costs)
+    else:
+        fill(scratch.by_row[_UPPER], math.inf)
     return SMALLEST_SPREAD <= condition(X, None, signs, centre, scratch.rows) <= LARGEST_SPREAD
 
 

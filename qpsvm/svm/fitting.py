@@ -17,6 +17,7 @@ from qpsvm.svm.landmarks import find_landmarks
 from qpsvm.svm.model import Info, Model
 from qpsvm.svm.monomials import Lifted, feature_count, monomials_for
 from qpsvm.svm.options import read_warm_start
+from qpsvm.svm.plan import LANDMARKS, MONOMIALS, WORKING_SET
 from qpsvm.svm.precomputed import check_precomputed
 from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption, Reporter
@@ -46,7 +47,7 @@ def fit(
                 problem.source.check_finite()
         except OutOfTime:
             status = Status.time_limit
-    model = None if fitting.best is None else _model(fitting.best, problem, solver)
+    model = None if fitting.best is None else _model(fitting.best, problem, solver, fitting.route)
     if status != Status.optimal or model is None:
         raise _not_converged(_cause(status, problem, solver, settings), model)
     return model
@@ -60,6 +61,7 @@ class _Fitting:
     ) -> None:
         self.problem, self.solver, self.settings, self.report = problem, solver, settings, report
         self.best: Judged | None = None
+        self.route = WORKING_SET
 
     def run(self, warm_start: Any) -> Status:
         problem = self.problem
@@ -73,19 +75,21 @@ class _Fitting:
         at_once = listable and (count * features <= _FEW_NUMBERS or self._is_crowded())
         if at_once and (status := self._on_monomials(warm)):
             return status
+        route = WORKING_SET
         if warm is None and not (listable or self.solver.external) and self._is_crowded():
             warm = self._from_landmarks()
-        status = self._as_it_is(warm)
+            route = WORKING_SET if warm is None else LANDMARKS
+        status = self._as_it_is(warm, route)
         if status == Status.inaccurate and listable and not at_once:
             return self._on_monomials(warm) or status
         return status
 
-    def _as_it_is(self, warm: Guess | None) -> Status:
+    def _as_it_is(self, warm: Guess | None, route: str) -> Status:
         loop = self.problem.loop(self.solver, self.settings, self.report)
         try:
             return loop.run(warm)
         finally:
-            self.best = loop.best
+            self.best, self.route = loop.best, route
 
     def _is_crowded(self) -> bool:
         problem, count = self.problem, self.problem.source.shape[0]
@@ -115,6 +119,7 @@ class _Fitting:
                 anchors = anchors_of(kernel, source.X, support)
                 summed = Lifted(monomials, plane).expansion(anchors, alpha * source.signs[support])
                 self.best = loop.best._replace(guess=guess._replace(separator=summed))
+                self.route = MONOMIALS
 
     def _from_landmarks(self) -> Guess | None:
         """The answer with a low-rank stand-in for the kernel, if it has one."""
@@ -139,7 +144,7 @@ def _among_features(warm: Guess | None, count: int) -> Guess | None:
     return warm._replace(separator=plane) if len(plane.w) == count else None
 
 
-def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
+def _model(judged: Judged, problem: Problem, solver: Solver, route: str) -> Model:
     return Model(
         separator=judged.guess.separator,
         classes=problem.source.classes,
@@ -153,7 +158,7 @@ def _model(judged: Judged, problem: Problem, solver: Solver) -> Model:
         inside_slack=judged.slack,
         objective=judged.objective,
         certificate=judged.certificate,
-        info=Info(solver.name, **vars(solver.tally)),
+        info=Info(solver.name, **vars(solver.tally), route=route),
     )
 
 

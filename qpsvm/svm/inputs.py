@@ -133,10 +133,11 @@ def read_weights(sample_weight: Any, count: int) -> Floats:
     if weights.shape not in ((count,), (count, 1)):
         raise InputError(f"sample_weight must have shape ({count},), not {weights.shape}")
     weights = weights.reshape(count)
-    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        raise InputError(
-            f"sample_weight must be finite and not negative, but row {row} has {weights[row]}"
-        )
+    for row in weights.argmin(), weights.argmax():  # Either finds a NaN.
+        if not 0 <= weights[row] < np.inf:
+            raise InputError(
+                f"sample_weight must be finite and not negative, but row {row} has {weights[row]}"
+            )
     return weights
 
 

@@ -31,6 +31,8 @@ class Info(NamedTuple):
     polish_pivots : int
         The active-set steps that followed an external backend's.
     compile_time, solve_time, polish_time : float
+    route : str
+        The way that the solve went. It is empty for a saved model that does not say.
     """
 
     backend: str
@@ -40,6 +42,7 @@ class Info(NamedTuple):
     compile_time: float
     solve_time: float
     polish_time: float
+    route: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -45,18 +45,33 @@ def read_cost(C: Any) -> float | None:
 def read_costs(
     classes: Array, signs: Signs, C: float | None, sample_weight: Any
 ) -> tuple[Signs, Floats | None]:
-    """The signs, with 0 for rows of no weight, and each row's cost for a soft margin."""
+    """The signs, copied with 0 for any rows of no weight, and a soft margin's cost by row."""
     if sample_weight is None:
         return signs, None if C is None else np.full(len(signs), C)
     weights = read_weights(sample_weight, len(signs))
-    if C is not None and not math.isfinite(C * float(weights.max())):
+    if C is not None and not math.isfinite(C * float(weights[weights.argmax()])):
         raise InputError("C × sample_weight overflows; use C=None for the hard margin")
     costs = None if C is None else C * weights
-    signs = signs * ((weights if costs is None else costs) > 0)
+    if np.count_nonzero(counted := weights if costs is None else costs) == len(signs):
+        return signs, costs
+    signs = signs * (counted > 0)
     for label, sign in zip(classes.tolist(), (-1, 1), strict=True):
         if sign not in signs:
             raise InputError(f"the class {label!r} has no weight: its sample_weight is all zero")
     return signs, costs
+
+
+def check_warm_start(
+    model: Any, shape: tuple[int, int], names: FeatureNames, kernel: Kernel | None
+) -> None:
+    """Refuse what is no model of such data."""
+    if not isinstance(model, Model):
+        raise InputError(f"warm_start must be a Model, not {type(model).__name__}")
+    if _kind(model.kernel) != _kind(kernel):
+        raise InputError(f"warm_start is {_kind(model.kernel)}, but this solve is {_kind(kernel)}")
+    # A precomputed matrix gains a column with each row.
+    if not isinstance(kernel, Precomputed) or shape[1] < model.shape[1]:
+        model.check_features(shape[1], names, "for this warm_start, X")
 
 
 def read_warm_start(
@@ -65,13 +80,7 @@ def read_warm_start(
     """An earlier model as a guess for data of this shape."""
     if model is None:
         return None
-    if not isinstance(model, Model):
-        raise InputError(f"warm_start must be a Model, not {type(model).__name__}")
-    if _kind(model.kernel) != _kind(kernel):
-        raise InputError(f"warm_start is {_kind(model.kernel)}, but this solve is {_kind(kernel)}")
-    # A precomputed matrix gains a column with each row.
-    if not isinstance(kernel, Precomputed) or shape[1] < model.shape[1]:
-        model.check_features(shape[1], names, "for this warm_start, X")
+    check_warm_start(model, shape, names, kernel)
     present = model.support < shape[0]
     # Rows with slack are not free, but a tiny slack may be rounding on a free row.
     free = len(model.support) - int(np.count_nonzero(model.inside_slack > CLEARLY_OFF_MARGIN))

@@ -165,6 +165,7 @@ def _report_entries(model: Model) -> dict[str, Any]:
         "rounding": float(certificate.rounding),
         "backend": str(info.backend),
         "backend_status": str(info.backend_status),
+        "route": str(info.route),
         "iterations": int(info.iterations),
         "polish_pivots": int(info.polish_pivots),
         "times": np.array([info.compile_time, info.solve_time, info.polish_time], np.float64),
@@ -221,6 +222,7 @@ def _read_model(entries: _Entries) -> Model:
         entries.number("C"),
     )
     lower, upper = entries.array("margin_bounds", "f", None).tolist() or (None, None)
+    compile_time, solve_time, polish_time = entries.finite("times", 3).tolist()
     return Model(
         separator=_read_separator(entries, width),
         classes=entries.array("classes", "biufmMSUV", 2),
@@ -245,7 +247,10 @@ def _read_model(entries: _Entries) -> Model:
             entries.text("backend_status"),
             entries.integer("iterations"),
             entries.integer("polish_pivots"),
-            *entries.finite("times", 3).tolist(),
+            compile_time,
+            solve_time,
+            polish_time,
+            entries.text("route") if "route" in entries else "",
         ),
     )
 

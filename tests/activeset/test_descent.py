@@ -51,15 +51,15 @@ def test_overlap_is_left_to_pivots_from_nothing():
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("options", [{}, {"max_iter": 10**9}], ids=["direct", "working set"])
-def test_solve_agrees_with_pivots_alone(options, intercept):
+@pytest.mark.usefixtures("every_route")
+def test_solve_agrees_with_pivots_alone(intercept):
     X, y = workloads.separable(900, 25)
     X -= workloads.SHIFT * (not intercept)
     dual = dual_of(X, y)
     if not intercept:
         dual = dual._replace(rows=y[:, None] * X, intercept=False)
     cold = pivot_from(dual, Settings(), None)
-    model = qpsvm.solve(X, y, fit_intercept=intercept, **options)
+    model = qpsvm.solve(X, y, fit_intercept=intercept)
     assert np.allclose(model.w, cold.point[:25], rtol=0, atol=1e-9)
     assert 2 * model.info.iterations < cold.iterations
 

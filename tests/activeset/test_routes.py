@@ -64,7 +64,8 @@ def test_one_kernel_and_the_working_set_loop_give_one_model(shape, intercept, C)
     X, y = workloads.separable(*shape)
     X -= workloads.SHIFT
     direct = qpsvm.solve(X, y, C=C, fit_intercept=intercept)
-    looped = qpsvm.solve(X, y, C=C, fit_intercept=intercept, max_iter=10**6)
+    looped = qpsvm.solve(X, y, C=C, fit_intercept=intercept, progress=lambda _: None)
+    assert looped.info.route == "working set"
     assert np.allclose(direct.decision_function(X), looped.decision_function(X), rtol=0, atol=1e-9)
     assert np.array_equal(direct.support, looped.support)
     assert np.array_equal(direct.on_margin, looped.on_margin)

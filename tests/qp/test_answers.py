@@ -119,6 +119,18 @@ def test_a_saddle_or_a_local_minimum_is_not_optimal(backend):
         assert solution.status == "inaccurate" or solution.x[1] == 1000
 
 
+def test_rounding_does_not_decide_between_two_ends_of_a_wide_box():
+    P = [
+        [0.16377607786989745, -0.3163243393156928, -0.19207390908926542],
+        [-0.3163243393156928, 0.8803417541695949, -0.07265715651577778],
+        [-0.19207390908926542, -0.07265715651577778, 0.9558821679498765],
+    ]
+    q, reach = [0.01893477919963114, -0.03159799167176981, -0.03039716073563261], 6037.031046462177
+    solution = solve_qp(P, q, lb=-reach, ub=reach)
+    # In rationals, the other end is higher by two parts in a million.
+    assert solution.status == "inaccurate" or solution.x[0] == reach
+
+
 @pytest.mark.parametrize("upper", [None, 0.2])
 def test_a_rounded_covariance_still_has_a_proved_optimum(upper):
     returns = 0.01 * np.random.default_rng(0).standard_normal((30, 60))

@@ -250,14 +250,15 @@ def test_threads_give_the_single_threaded_answers(backend):
 
 
 @pytest.mark.parametrize(("rank", "repeats"), [(None, 0), (None, 60), (20, 0), (0, 60)])
-def test_a_guessed_cold_solve_is_exact_and_leaves_a_warm_start(rank, repeats):
+def test_a_large_cold_solve_is_exact_and_leaves_a_warm_start(rank, repeats):
     data = random_qp(0, n=200, m=400, p=10, rank=rank, bounds=rank is not None)
     data["q"] *= 100
     data |= {name: np.concatenate([data[name], data[name][:repeats]]) for name in "Gh"}
     workspace = Workspace(QP(**data))
     cold, allowed = workspace.solve(), 1e-8 if rank is None else 1e-10 * abs(data["q"]).max()
     assert kkt_error(data, cold) < allowed
-    assert cold.info.iterations < 500
+    if rank is None:  # Only a definite P has a guess.
+        assert cold.info.iterations < 500
     data["q"] = 1.000001 * data["q"]
     workspace.update(q=data["q"])
     again = workspace.solve()

@@ -22,6 +22,8 @@ from tests.svm.checks import (
     round_to_grid,
 )
 
+pytestmark = pytest.mark.usefixtures("every_route")
+
 
 @every_backend
 @every_shape

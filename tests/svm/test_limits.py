@@ -8,6 +8,8 @@ import qpsvm
 from benchmarks.workloads import overlapping, separable, text_like
 from tests.svm.checks import assert_optimal, every_backend, every_shape, problem
 
+pytestmark = pytest.mark.usefixtures("every_route")
+
 
 @every_backend
 @every_shape

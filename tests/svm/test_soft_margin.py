@@ -15,6 +15,8 @@ from tests.svm.checks import (
     problem,
 )
 
+pytestmark = pytest.mark.usefixtures("every_route")
+
 
 @every_backend
 @pytest.mark.parametrize("C", [0.01, 0.25, 0.5, 100])

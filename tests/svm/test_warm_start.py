@@ -13,6 +13,8 @@ from tests.svm.checks import (
     rings,
 )
 
+pytestmark = pytest.mark.usefixtures("every_route")
+
 KERNEL = qpsvm.RBF(0.5)
 
 
