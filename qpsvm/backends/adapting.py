@@ -16,13 +16,17 @@ from qpsvm.tolerances import BACKEND_AIM, BACKEND_FLOOR
 
 # The libraries take a bound this large for infinite, each in its own way.
 _INFINITE = 1e20
+# Up to this many variables, dense rows for the bounds cost less than joining sparse blocks.
+_SMALL_IDENTITY = 100
 
 
 class Rows:
     """The constraints as rows of a fresh CSC `matrix`: rows·x = rhs, then rows·x ≤ rhs."""
 
     def __init__(self, qp: QP) -> None:
-        self._stack = stack = Stack.of(qp, dense=False)
+        unbounded = qp.lb is None and qp.ub is None
+        dense = not qp.is_sparse and (unbounded or len(qp.q) <= _SMALL_IDENTITY)
+        self._stack = stack = Stack.of(qp, dense)
         self.n_equalities = stack.layout.ub
         self._kept = stack.rhs < _INFINITE
         self._kept[: self.n_equalities] = True
@@ -52,7 +56,7 @@ def iteration_limit(settings: Settings, default: int, least: int) -> int:
 
 def upper_triangle(P: Matrix) -> Matrix:
     """The half of P that the libraries read, as a fresh CSC matrix."""
-    return sparse.csc_matrix(sparse.triu(sparse.coo_array(P)))
+    return sparse.csc_matrix(sparse.triu(P) if sparse.issparse(P) else np.triu(P))
 
 
 def unfinished(settings: Settings, iterations: int) -> Status:

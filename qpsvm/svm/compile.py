@@ -5,7 +5,6 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix, Signs
 from qpsvm.qp.problem import QP
-from qpsvm.svm.hyperplane import dense
 
 # Dense matrices up to this many entries are never a burden.
 _SMALL = 1 << 20
@@ -23,11 +22,13 @@ def standard_form(signed_rows: Matrix, signs: Signs | None, costs: Floats | None
     if costs is not None:
         lb = np.append(np.full(len(q), -np.inf), np.zeros(count))
         q, curvature = np.append(q, costs), np.append(curvature, np.zeros(count))
-        columns.append(sparse.eye_array(count))
-    if sparse.issparse(signed_rows) or len(q) ** 2 > max(_SMALL, 2 * count * width):
+    is_sparse = sparse.issparse(signed_rows) or len(q) ** 2 > max(_SMALL, 2 * count * width)
+    if costs is not None:
+        columns.append((sparse.eye_array if is_sparse else np.eye)(count))
+    if is_sparse:
         P = sparse.diags_array(curvature, format="csc")
         G = sparse.hstack([sparse.csc_array(part) for part in columns], format="csc")
     else:
         P = np.diag(curvature)
-        G = np.hstack([dense(part) for part in columns])
+        G = np.hstack(columns)
     return QP(P, q, -G, np.full(count, -1.0), lb=lb)
