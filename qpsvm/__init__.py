@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from qpsvm.svm.api import compile_qp, is_separable, solve
     from qpsvm.svm.batch import solve_batch
     from qpsvm.svm.capacity import capacity, enclosing_ball
-    from qpsvm.svm.kernels import RBF, Polynomial
-    from qpsvm.svm.model import Model
-    from qpsvm.svm.storage import load
+    from qpsvm.svm.fitted.kernels import RBF, Polynomial
+    from qpsvm.svm.fitted.model import Model
+    from qpsvm.svm.fitted.storage import load
 
 __version__ = "0.1.0"
 
@@ -61,10 +61,10 @@ __all__ = [
 # Names load on first use, because importing numba takes most of a second.
 _HOMES = {
     "Backend": "backends.protocol",
-    "Model": "svm.model",
-    "Polynomial": "svm.kernels",
+    "Model": "svm.fitted.model",
+    "Polynomial": "svm.fitted.kernels",
     "QP": "qp.problem",
-    "RBF": "svm.kernels",
+    "RBF": "svm.fitted.kernels",
     "RawSolution": "backends.protocol",
     "Settings": "qp.settings",
     "Solution": "qp.solution",
@@ -77,7 +77,7 @@ _HOMES = {
     "cvxpy_solver": "dispatch.cvxpy_plugin",
     "enclosing_ball": "svm.capacity",
     "is_separable": "svm.api",
-    "load": "svm.storage",
+    "load": "svm.fitted.storage",
     "register_backend": "backends.registry",
     "solve": "svm.api",
     "solve_batch": "svm.batch",

@@ -14,11 +14,11 @@ from qpsvm.backends.registry import available_backends, resolve_backend
 from qpsvm.errors import InputError
 from qpsvm.qp.settings import checked_settings
 from qpsvm.svm.api import solve
-from qpsvm.svm.inputs import read_rows, read_weights
-from qpsvm.svm.kernels import Kernel
-from qpsvm.svm.labels import encode, read_labels
-from qpsvm.svm.large import refuse_out_of_memory
-from qpsvm.svm.model import Model
+from qpsvm.svm.data.inputs import read_rows, read_weights
+from qpsvm.svm.data.labels import encode, read_labels
+from qpsvm.svm.data.large import refuse_out_of_memory
+from qpsvm.svm.fitted.kernels import Kernel
+from qpsvm.svm.fitted.model import Model
 
 # The seconds that each row spends on repeats.
 _AT_LEAST, _AT_MOST = 0.02, 1.0

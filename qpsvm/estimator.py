@@ -13,8 +13,9 @@ from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.extras import require_extra
 from qpsvm.svm.api import solve
-from qpsvm.svm.inputs import read_rows, read_weights
-from qpsvm.svm.kernels import (
+from qpsvm.svm.data.inputs import read_rows, read_weights
+from qpsvm.svm.data.large import refuse_unloaded
+from qpsvm.svm.fitted.kernels import (
     RBF,
     Expansion,
     Kernel,
@@ -23,8 +24,7 @@ from qpsvm.svm.kernels import (
     anchors_of,
     kernel_product,
 )
-from qpsvm.svm.large import refuse_unloaded
-from qpsvm.svm.model import Model
+from qpsvm.svm.fitted.model import Model
 
 require_extra("sklearn", "sklearn")
 

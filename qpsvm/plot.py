@@ -9,11 +9,11 @@ from scipy.spatial import ConvexHull
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.errors import InputError, NotSeparableError
 from qpsvm.extras import require_extra
-from qpsvm.svm.hyperplane import Hyperplane, dense
-from qpsvm.svm.inputs import FeatureNames, check_finite, read_rows
-from qpsvm.svm.kernels import Precomputed
-from qpsvm.svm.labels import encode, read_labels
-from qpsvm.svm.model import Model
+from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_rows
+from qpsvm.svm.data.labels import encode, read_labels
+from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
+from qpsvm.svm.fitted.kernels import Precomputed
+from qpsvm.svm.fitted.model import Model
 from qpsvm.tolerances import SAME_SCORE
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 
 from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.bulk import factor_in_bulk
-from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.driver import run
-from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.starts.descent import descent_guess, descent_pays
+from qpsvm.activeset.starts.interior import interior_guess
 from qpsvm.activeset.state import PIVOTS, Dual, allocate, start_from, view_state
 from qpsvm.arrays import Floats
 from qpsvm.qp.settings import Settings

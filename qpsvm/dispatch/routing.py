@@ -14,8 +14,8 @@ from qpsvm.backends.registry import resolve_backend
 from qpsvm.dispatch.external import Pose, consult
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.certificate import quietly
-from qpsvm.qp.far import is_far
-from qpsvm.qp.finish import finish
+from qpsvm.qp.exact.far import is_far
+from qpsvm.qp.exact.finish import finish
 from qpsvm.qp.problem import QP
 from qpsvm.qp.rays import feasibility
 from qpsvm.qp.scaling import equilibrate

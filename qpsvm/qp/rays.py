@@ -13,7 +13,7 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.compiled.twofold import Sums, affine
 from qpsvm.qp.curvature import is_definite_as_stored
-from qpsvm.qp.null import cleaned
+from qpsvm.qp.exact.null import cleaned
 from qpsvm.qp.scaling import Scaling
 from qpsvm.qp.stack import Layout, Stack
 from qpsvm.tolerances import (

@@ -8,7 +8,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.errors import InputError
 from qpsvm.qp.certificate import quietly
-from qpsvm.qp.face import Face
+from qpsvm.qp.exact.face import Face
 from qpsvm.qp.problem import QP
 from qpsvm.qp.scaling import curvature_units, equilibrate
 from qpsvm.qp.solution import Solution, binding_duals

@@ -10,21 +10,21 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.memory import require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.svm.compile import standard_form
+from qpsvm.svm.data.inputs import check_finite, read_flag, read_rows
+from qpsvm.svm.data.labels import encode, read_labels
+from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
+from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.direct import Suspects, solve_directly
+from qpsvm.svm.fitted.hyperplane import dense
+from qpsvm.svm.fitted.kernels import Kernel, read_kernel
+from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitting import fit
-from qpsvm.svm.hyperplane import dense
-from qpsvm.svm.inputs import check_finite, read_flag, read_rows
-from qpsvm.svm.kernels import Kernel, read_kernel
-from qpsvm.svm.labels import encode, read_labels
-from qpsvm.svm.large import is_dask_array, refuse_out_of_memory
-from qpsvm.svm.model import Model
 from qpsvm.svm.options import check_warm_start, read_backend, read_cost, read_costs
 from qpsvm.svm.plan import DIRECT, plan
 from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption
-from qpsvm.svm.source import ArraySource
-from qpsvm.svm.witness import find_witness
+from qpsvm.svm.proof.witness import find_witness
+from qpsvm.svm.solving.compile import standard_form
 
 if TYPE_CHECKING:
     from qpsvm.backends.protocol import Backend
@@ -96,7 +96,7 @@ def solve(
     if type(X) is not np.ndarray:
         refuse_out_of_memory(X, C=C, kernel=kernel, sample_weight=sample_weight)
         if is_dask_array(X):
-            from qpsvm.svm.dask_source import DaskSource
+            from qpsvm.svm.data.dask_source import DaskSource
 
             solver = read_backend(backend, polish, settings)
             return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)

@@ -13,7 +13,9 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.api import solve
-from qpsvm.svm.certificate import bracket, proves
+from qpsvm.svm.data.inputs import read_flag, real_array
+from qpsvm.svm.data.labels import encode, label_array
+from qpsvm.svm.data.large import refuse_unloaded
 from qpsvm.svm.direct import (
     NO_PIVOT_LIMIT,
     OPTIMAL,
@@ -21,11 +23,9 @@ from qpsvm.svm.direct import (
     solve_small,
     workspace,
 )
-from qpsvm.svm.hyperplane import dense
-from qpsvm.svm.inputs import read_flag, real_array
-from qpsvm.svm.labels import encode, label_array
-from qpsvm.svm.large import refuse_unloaded
+from qpsvm.svm.fitted.hyperplane import dense
 from qpsvm.svm.plan import is_small, is_wide
+from qpsvm.svm.proof.certificate import bracket, proves
 from qpsvm.tolerances import COARSE
 
 # The first three are indexed by the verdicts of `solve_small`.

@@ -12,11 +12,11 @@ from qpsvm.dispatch.solve import solve_qp
 from qpsvm.errors import ConvergenceError, InputError
 from qpsvm.memory import require_memory
 from qpsvm.qp.status import Status
-from qpsvm.svm.hyperplane import Hyperplane, dense, weighted_sum
-from qpsvm.svm.inputs import FeatureNames, check_finite, read_rows
-from qpsvm.svm.kernels import Kernel, Precomputed, anchors_of, evaluate, kernel_product
-from qpsvm.svm.large import refuse_out_of_memory
-from qpsvm.svm.model import Model
+from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_rows
+from qpsvm.svm.data.large import refuse_out_of_memory
+from qpsvm.svm.fitted.hyperplane import Hyperplane, dense, weighted_sum
+from qpsvm.svm.fitted.kernels import Kernel, Precomputed, anchors_of, evaluate, kernel_product
+from qpsvm.svm.fitted.model import Model
 from qpsvm.tolerances import LARGEST_SPREAD, OUTSIDE_BALL, SMALLEST_SPREAD
 
 # The fewest rows that a round may add.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.activeset.balance import balance
-from qpsvm.activeset.descent import descent_guess, descent_pays
 from qpsvm.activeset.factor import add_picked_rows
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED, pivot, refine
+from qpsvm.activeset.starts.descent import descent_guess, descent_pays
 from qpsvm.activeset.state import (
     CAPACITY,
     PIVOTS,
@@ -32,7 +32,13 @@ from qpsvm.compiled.jit import kernel, subkernel
 from qpsvm.compiled.ranking import maximised, untag
 from qpsvm.compiled.simd import abs_sum, add, add_centred, assign, dot, fill
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.certificate import (
+from qpsvm.svm.data.inputs import FeatureNames
+from qpsvm.svm.fitted.hyperplane import Hyperplane, accumulate, score_rows
+from qpsvm.svm.fitted.model import Info, Model
+from qpsvm.svm.losses.soft_margin import judge_hinge
+from qpsvm.svm.losses.survey import Guess
+from qpsvm.svm.plan import DIRECT, is_wide
+from qpsvm.svm.proof.certificate import (
     Certificate,
     DualEvidence,
     Separator,
@@ -41,15 +47,9 @@ from qpsvm.svm.certificate import (
     means_coincide,
     weigh,
 )
-from qpsvm.svm.doubt import dense_doubt
-from qpsvm.svm.forms import condition, has_far_rows
-from qpsvm.svm.hyperplane import Hyperplane, accumulate, score_rows
-from qpsvm.svm.inputs import FeatureNames
-from qpsvm.svm.model import Info, Model
-from qpsvm.svm.plan import DIRECT, is_wide
-from qpsvm.svm.soft_margin import judge_hinge
-from qpsvm.svm.solvers import pivot_slack, snap_to_bounds
-from qpsvm.svm.survey import Guess
+from qpsvm.svm.proof.doubt import dense_doubt
+from qpsvm.svm.solving.own import pivot_slack, snap_to_bounds
+from qpsvm.svm.spaces.forms import condition, has_far_rows
 from qpsvm.tolerances import (
     COARSE,
     LARGEST_SPREAD,

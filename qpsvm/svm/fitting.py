@@ -10,20 +10,20 @@ from qpsvm.errors import ConvergenceError, InputError
 from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.svm.external import ExternalSolver
-from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.kernels import Polynomial, Precomputed, anchors_of, is_known_semidefinite
-from qpsvm.svm.landmarks import find_landmarks
-from qpsvm.svm.model import Info, Model
-from qpsvm.svm.monomials import Lifted, feature_count, monomials_for
+from qpsvm.svm.data.precomputed import check_precomputed
+from qpsvm.svm.data.source import ArraySource
+from qpsvm.svm.fitted.hyperplane import Hyperplane
+from qpsvm.svm.fitted.kernels import Polynomial, Precomputed, anchors_of, is_known_semidefinite
+from qpsvm.svm.fitted.model import Info, Model
+from qpsvm.svm.losses.survey import Guess, Judged
 from qpsvm.svm.options import read_warm_start
 from qpsvm.svm.plan import LANDMARKS, MONOMIALS, WORKING_SET
-from qpsvm.svm.precomputed import check_precomputed
 from qpsvm.svm.problem import Problem
 from qpsvm.svm.progress import ProgressOption, Reporter
-from qpsvm.svm.solvers import ActiveSetSolver
-from qpsvm.svm.source import ArraySource
-from qpsvm.svm.survey import Guess, Judged
+from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.own import ActiveSetSolver
+from qpsvm.svm.spaces.landmarks import find_landmarks
+from qpsvm.svm.spaces.monomials import Lifted, feature_count, monomials_for
 from qpsvm.svm.working_set import Report, Solver
 from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
 

@@ -9,12 +9,12 @@ import numpy as np
 from qpsvm.arrays import Array, Floats, Signs
 from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.external import ExternalSolver
-from qpsvm.svm.inputs import FeatureNames, read_flag, read_weights
-from qpsvm.svm.kernels import Kernel, Precomputed
-from qpsvm.svm.model import Model
-from qpsvm.svm.solvers import ActiveSetSolver
-from qpsvm.svm.survey import Guess
+from qpsvm.svm.data.inputs import FeatureNames, read_flag, read_weights
+from qpsvm.svm.fitted.kernels import Kernel, Precomputed
+from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.losses.survey import Guess
+from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.own import ActiveSetSolver
 from qpsvm.svm.working_set import Solver
 from qpsvm.tolerances import CLEARLY_OFF_MARGIN
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from qpsvm.arrays import Floats
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.hard_margin import HardMargin
-from qpsvm.svm.inputs import FeatureNames
-from qpsvm.svm.kernel_space import UNPOOLED, KernelSpace
-from qpsvm.svm.kernels import Kernel
-from qpsvm.svm.linear_space import LinearSpace
-from qpsvm.svm.soft_margin import SoftMargin
-from qpsvm.svm.source import ArraySource, Source
-from qpsvm.svm.witness import Space
+from qpsvm.svm.data.inputs import FeatureNames
+from qpsvm.svm.data.source import ArraySource, Source
+from qpsvm.svm.fitted.kernels import Kernel
+from qpsvm.svm.losses.hard_margin import HardMargin
+from qpsvm.svm.losses.soft_margin import SoftMargin
+from qpsvm.svm.proof.witness import Space
+from qpsvm.svm.spaces.kernel import UNPOOLED, KernelSpace
+from qpsvm.svm.spaces.linear import LinearSpace
 from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
 
 

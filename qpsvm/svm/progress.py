@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
-from qpsvm.svm.source import Source
-from qpsvm.svm.survey import Judged
+from qpsvm.svm.data.source import Source
+from qpsvm.svm.losses.survey import Judged
 
 _QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2

@@ -6,18 +6,18 @@ from time import perf_counter
 
 import numpy as np
 
-from qpsvm.activeset.block import ROUGH_GOAL
+from qpsvm.activeset.blockwise.block import ROUGH_GOAL
 from qpsvm.arrays import NO_ROWS
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.svm.external import ExternalSolver
-from qpsvm.svm.hard_margin import HardMargin
-from qpsvm.svm.linear_space import LinearSpace
-from qpsvm.svm.soft_margin import SoftMargin
-from qpsvm.svm.solvers import ActiveSetSolver, Trial
-from qpsvm.svm.subproblem import Effort, WorkingSet
-from qpsvm.svm.survey import Guess, Judged, Survey
-from qpsvm.svm.witness import Space, find_witness
+from qpsvm.svm.losses.hard_margin import HardMargin
+from qpsvm.svm.losses.soft_margin import SoftMargin
+from qpsvm.svm.losses.survey import Guess, Judged, Survey
+from qpsvm.svm.proof.witness import Space, find_witness
+from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.own import ActiveSetSolver, Trial
+from qpsvm.svm.solving.subproblem import Effort, WorkingSet
+from qpsvm.svm.spaces.linear import LinearSpace
 from qpsvm.tolerances import COARSE
 
 Solver = ActiveSetSolver | ExternalSolver

@@ -5,9 +5,9 @@ import pytest
 
 import qpsvm
 from benchmarks import workloads
-from qpsvm.activeset import descent
-from qpsvm.activeset.descent import descent_guess
 from qpsvm.activeset.dual import pivot_from
+from qpsvm.activeset.starts import descent
+from qpsvm.activeset.starts.descent import descent_guess
 from qpsvm.qp.settings import Settings
 from tests.activeset.test_routes import dual_of
 from tests.svm.checks import assert_close, assert_witness

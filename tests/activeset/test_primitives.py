@@ -15,7 +15,7 @@ from qpsvm.compiled.jit import Bound, kernel
 from qpsvm.compiled.products import combine, solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
-from qpsvm.svm.hyperplane import Hyperplane, weighted_sum
+from qpsvm.svm.fitted.hyperplane import Hyperplane, weighted_sum
 
 LENGTHS = range(20)
 

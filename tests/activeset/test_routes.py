@@ -10,13 +10,13 @@ from qpsvm.activeset import bulk
 from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.driver import run
 from qpsvm.activeset.dual import pivot_from
-from qpsvm.activeset.interior import interior_guess
+from qpsvm.activeset.starts.interior import interior_guess
 from qpsvm.activeset.state import SIZE, Dual, allocate, start_from, view_state
 from qpsvm.blocked import panels, span
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.source import ArraySource
+from qpsvm.svm.data.source import ArraySource
+from qpsvm.svm.fitted.hyperplane import Hyperplane
 from tests.svm.checks import assert_optimal, assert_witness
 
 

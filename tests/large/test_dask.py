@@ -19,7 +19,7 @@ from scipy import sparse
 
 import qpsvm
 from benchmarks.workloads import separable
-from qpsvm.svm.dask_chunks import Candidates, Census
+from qpsvm.svm.data.dask_chunks import Candidates, Census
 
 
 def lazy(array, rows=7_000):

@@ -8,10 +8,10 @@ import pytest
 
 import qpsvm
 from benchmarks.workloads import separable
-from qpsvm.svm import source
-from qpsvm.svm.hyperplane import Hyperplane
-from qpsvm.svm.large import LARGE_MAP_BYTES
-from qpsvm.svm.nearest import nearest_in_block
+from qpsvm.svm.data import source
+from qpsvm.svm.data.large import LARGE_MAP_BYTES
+from qpsvm.svm.data.nearest import nearest_in_block
+from qpsvm.svm.fitted.hyperplane import Hyperplane
 
 
 def mapped(path, array, **layout):

@@ -10,7 +10,7 @@ import pytest
 
 import qpsvm
 from qpsvm.svm import progress
-from qpsvm.svm.solvers import ActiveSetSolver
+from qpsvm.svm.solving.own import ActiveSetSolver
 
 
 class Screen(io.StringIO):

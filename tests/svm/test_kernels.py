@@ -10,8 +10,8 @@ from sklearn.svm import SVC
 import qpsvm
 from benchmarks.workloads import overlapping
 from qpsvm.svm import fitting
-from qpsvm.svm.forms import GramForm
-from qpsvm.svm.landmarks import find_landmarks
+from qpsvm.svm.spaces.forms import GramForm
+from qpsvm.svm.spaces.landmarks import find_landmarks
 from tests.svm.checks import (
     XOR,
     assert_close,

@@ -31,9 +31,9 @@ from qpsvm.qp.certificate import (
     X,
     quietly,
 )
-from qpsvm.qp.examiner import Known
-from qpsvm.qp.far import is_far
-from qpsvm.qp.finish import finish, meets_atol
+from qpsvm.qp.exact.examiner import Known
+from qpsvm.qp.exact.far import is_far
+from qpsvm.qp.exact.finish import finish, meets_atol
 from qpsvm.qp.rays import (
     prove_infeasible,
     prove_unbounded,

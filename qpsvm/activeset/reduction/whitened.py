@@ -40,8 +40,8 @@ from qpsvm.blocked.panels import UNINTERRUPTED, inner_products, times_triangle
 from qpsvm.compiled.jit import Bound
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import X, quietly
-from qpsvm.qp.face import Inverse
-from qpsvm.qp.held import HeldRows
+from qpsvm.qp.exact.face import Inverse
+from qpsvm.qp.exact.held import HeldRows
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.storage import empty_rows, resized
 

@@ -1,0 +1,1 @@
+"""Block pivoting, and the forms of its matrix."""

@@ -1,0 +1,1 @@
+"""Cheap guesses for the pivot loop to finish."""

@@ -1,0 +1,1 @@
+"""The exact finish, which alone may call a QP optimal."""

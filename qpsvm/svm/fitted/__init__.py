@@ -1,0 +1,1 @@
+"""The model, its separators and its file."""

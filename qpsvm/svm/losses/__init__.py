@@ -1,0 +1,1 @@
+"""Which rows matter under each loss, and what is judged."""

@@ -1,0 +1,1 @@
+"""The certificate of an optimum, and the witness that there is none."""

@@ -1,0 +1,206 @@
+"""Solving one subproblem with the active-set solver, from a start or from nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvm.activeset.balance import balanced
+from qpsvm.activeset.blockwise.block import block_pivot, rough_answer
+from qpsvm.activeset.blockwise.geometry import GramDual
+from qpsvm.activeset.dual import DualResult, pivot_from, solve_dual
+from qpsvm.activeset.state import Dual
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.simd import abs_sum
+from qpsvm.qp.settings import Settings
+from qpsvm.qp.status import Status
+from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.solving.subproblem import NARROW, Effort, WorkingSet
+from qpsvm.svm.spaces.forms import (
+    DenseForm,
+    Form,
+    GramForm,
+    SparseForm,
+    far_row_shrinks,
+)
+from qpsvm.tolerances import EPS, FAR_CLEARANCE, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
+
+
+class Trial(NamedTuple):
+    """An unverified answer to a subproblem.
+
+    With `infeasible` the multipliers are a ray and there is no separator. `inaccurate` with a
+    separator means that the form cannot be taken further, and its answer is only a hint.
+    """
+
+    status: Status
+    multipliers: Floats
+    separator: Separator | None
+
+
+@dataclass
+class Tally:
+    """The work done so far, in the terms of `Info`."""
+
+    backend_status: str = ""
+    iterations: int = 0
+    polish_pivots: int = 0
+    compile_time: float = 0.0
+    solve_time: float = 0.0
+    polish_time: float = 0.0
+
+
+class ActiveSetSolver:
+    """qpsvm's own solver."""
+
+    name = "active_set"
+    external = False
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+
+    def accuracy(self, tol: float) -> float:
+        """The error to expect in a score."""
+        return exact_accuracy(tol)
+
+    def solve(self, form: Form, working: WorkingSet, effort: Effort, settings: Settings) -> Trial:
+        """Solve, and add the work to the tally."""
+        began = perf_counter()
+        trial, steps = solve_exactly(form, working, effort, settings.after(self.tally.iterations))
+        self.tally.solve_time += perf_counter() - began
+        self.tally.iterations += steps
+        self.tally.backend_status = trial.status.value
+        return trial
+
+
+def pivot_slack(tol: float) -> float:
+    """The violation that a row inside the working set may keep."""
+    return min(SCORE_SLACK, tol / 20)
+
+
+def exact_accuracy(tol: float) -> float:
+    """The violation that a row outside the working set may keep, when answers are exact."""
+    return 10 * pivot_slack(tol)
+
+
+def solve_exactly(
+    form: Form, working: WorkingSet, effort: Effort, settings: Settings
+) -> tuple[Trial, int]:
+    """The answer by block pivoting where that suits, and else by the pivot loop; and the steps."""
+    if effort == Effort.COLD:
+        if isinstance(form, DenseForm):
+            features = form.rows[:, :-1] if form.lift else form.rows
+            if (shrinks := far_row_shrinks(features)) is not None:
+                return _among_far_rows(form, working, features, shrinks, settings)
+        return _by_pivots(form, working, pivot_from, settings, None)
+    matrix_free, steps = isinstance(form, SparseForm), 0
+    few = len(working.signs) <= NARROW and effort <= Effort.QUICK
+    if not isinstance(form, DenseForm) and (matrix_free or not few):
+        trial, steps = _by_blocks(form, working, effort, settings)
+        if matrix_free or trial.status != Status.inaccurate:
+            return trial, steps
+    trial, pivots = _by_pivots(form, working, solve_dual, settings.after(steps), working.start)
+    if isinstance(form, GramForm) and _has_diverged(trial, form, working):
+        trial = Trial(Status.infeasible, trial.multipliers, None)
+    return trial, steps + pivots
+
+
+def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
+    """Whether a hard margin is so thin that it may be only the rounding in the inner products."""
+    noise = EPS * trial.multipliers.sum() * form.geometry.diagonal.mean()
+    return bool(noise > 1 and working.costs[0] == np.inf)
+
+
+def _by_blocks(
+    form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
+) -> tuple[Trial, int]:
+    dual = GramDual(
+        form.geometry,
+        working.costs,
+        form.lift * working.signs.astype(float),
+        pivot_slack(settings.tol),
+    )
+    rough = effort == Effort.ROUGH and not settings.limit_reached(0)
+    rank = form.rank if isinstance(form, GramForm) else np.inf
+    result = rough_answer(dual, working.start) if rough or rank < len(working.signs) else None
+    if result is None:
+        result = block_pivot(dual, settings, working.start)
+    elif np.count_nonzero((result.multipliers > 0) & (result.multipliers < dual.upper)) > rank:
+        # The optimum is near a vertex, where faces are singular and the interior guess is quicker.
+        result = result._replace(status=Status.inaccurate)
+    elif not rough or result.status != Status.optimal:
+        result = block_pivot(dual, settings, result.multipliers)
+    trial = finished(
+        form, working, result.status, result.multipliers, None, result.shift * form.lift
+    )
+    return trial, result.iterations
+
+
+def _by_pivots(
+    form: Form,
+    working: WorkingSet,
+    method: Callable[[Dual, Settings, Floats | None], DualResult],
+    settings: Settings,
+    start: Floats | None,
+) -> tuple[Trial, int]:
+    count, slack = len(working.signs), pivot_slack(settings.tol)
+    dual = Dual(form.rows, np.ones(count), np.zeros(count), working.costs, form.lift > 0, slack)
+    status, multipliers, point, steps = method(dual, settings, start)
+    if status == Status.infeasible:
+        return Trial(status, multipliers, None), steps
+    w, offset = (point[:-1], point[-1] * form.lift) if form.lift else (point, 0.0)
+    return finished(form, working, status, multipliers, w, offset), steps
+
+
+def _among_far_rows(
+    form: DenseForm, working: WorkingSet, features: Floats, shrinks: Floats, settings: Settings
+) -> tuple[Trial, int]:
+    """Pivot with far rows scaled down, and then lift them clear of their scores' rounding."""
+    rows, far = features * shrinks[:, None], shrinks < 1
+    lift = float(np.abs(rows).max()) * bool(form.lift)
+    rows = np.column_stack([rows, lift * shrinks * working.signs]) if lift else rows
+    bounds, slack = (np.zeros(len(rows)), working.costs / shrinks), pivot_slack(settings.tol)
+    dual = Dual(rows, shrinks, *bounds, lift > 0, slack)
+    status, weights, point, steps = pivot_from(dual, settings, None)
+    if status == Status.optimal:
+        clearances = far * (2 * slack + FAR_CLEARANCE * np.abs(rows) @ np.abs(point))
+        lifted = dual._replace(targets=shrinks + clearances)
+        status, weights, point, more = pivot_from(lifted, settings.after(steps), weights)
+        steps += more
+    if status == Status.infeasible:
+        return Trial(status, weights * shrinks, None), steps
+    snap_to_bounds(weights, dual.upper)
+    alpha = np.where(weights < dual.upper, weights * shrinks, working.costs)
+    w, offset = (point[:-1], point[-1] * lift) if lift else (point, 0.0)
+    return Trial(status, alpha, form.separator(alpha, w, float(offset))), steps
+
+
+def finished(
+    form: Form,
+    working: WorkingSet,
+    status: Status,
+    multipliers: Floats,
+    w: Floats | None,
+    offset: float,
+) -> Trial:
+    """The trial for a solver's answer, with multipliers that are feasible and clear of noise."""
+    multipliers = np.minimum(np.maximum(multipliers, 0.0), working.costs)
+    if form.lift:
+        multipliers = balanced(multipliers, working.signs.astype(float), working.costs)
+    snap_to_bounds(multipliers, working.costs)
+    return Trial(status, multipliers, form.separator(multipliers, w, float(offset)))
+
+
+@kernel
+def snap_to_bounds(multipliers: Floats, costs: Floats) -> None:
+    """Put each multiplier that is within rounding of a bound on it."""
+    total = abs_sum(multipliers)
+    for i in range(len(multipliers)):
+        negligible = min(NEGLIGIBLE_MULTIPLIER * total, SNAPPED_COST * costs[i])
+        if multipliers[i] <= negligible:
+            multipliers[i] = 0.0
+        elif multipliers[i] >= costs[i] - negligible:
+            multipliers[i] = costs[i]

@@ -1,0 +1,1 @@
+"""How a working set is sized and conditioned, in the data's features or a kernel's."""
