@@ -61,7 +61,7 @@ def draw(seed: int, index: int) -> tuple[str, Case, Any, dict[str, Any]]:
     name, case = generate(random)
     options: dict[str, Any] = {"fit_intercept": random.random() > 0.1}
     if random.random() < 0.3:
-        options["max_iter"] = 10**9
+        options["progress"] = lambda _: None  # Only the working-set loop reports any.
     if random.random() < 0.15:
         reach = _radius(case.X, options["fit_intercept"]) or 1.0
         options["C"], name = 10 ** random.uniform(-4, 8) / reach**2, f"{name}+soft"

@@ -47,9 +47,9 @@ def test_a_kernel_with_no_constant_feature_proves_overlap(kernel):
     assert not qpsvm.is_separable(*noisy(100, 2), kernel=kernel)
 
 
-@pytest.mark.parametrize("max_iter", [None, 1000])
+@pytest.mark.usefixtures("every_route")
 @pytest.mark.parametrize("C", [0.1, 0.3, 7.0])
-def test_w_is_exactly_zero_when_no_direction_helps(C, max_iter):
-    model = qpsvm.solve(np.array([[1.0], [0], [2]]), [1, 0, 0], C=C, max_iter=max_iter)
+def test_w_is_exactly_zero_when_no_direction_helps(C):
+    model = qpsvm.solve(np.array([[1.0], [0], [2]]), [1, 0, 0], C=C)
     assert (model.w[0], model.margin) == (0, np.inf)
     assert model.b == pytest.approx(-1)

@@ -156,7 +156,9 @@ class LinearSpace(NamedTuple):
         full = np.flatnonzero(np.bincount(block.indices, minlength=width) == count)
         if len(full):
             part = dense(block[:, full])
-            far = np.abs(part[0]) > np.ptp(part, axis=0)
+            middle = np.median(part, axis=0)  # One outlying row must not hide an offset.
+            far = np.abs(middle) > LARGE_OFFSET * np.median(np.abs(part - middle), axis=0)
+            far |= np.abs(part[0]) > np.ptp(part, axis=0)
             centre[full[far]] = self._centre(part, working, effort)[far]
         return centre
 

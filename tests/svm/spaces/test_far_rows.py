@@ -24,15 +24,23 @@ def far_rows(seed):
 @pytest.mark.parametrize(
     "hold", [np.asarray, np.asfortranarray, sparse.csr_array, dask.array.from_array]
 )
-@pytest.mark.parametrize("max_iter", [None, 10_000])
-def test_the_certificate_allows_for_their_rounding(hold, max_iter):
+@pytest.mark.usefixtures("every_route")
+def test_the_certificate_allows_for_their_rounding(hold):
     for seed in range(12):
         X, y = far_rows(seed)
-        model = qpsvm.solve(hold(X), y, max_iter=max_iter)
+        model = qpsvm.solve(hold(X), y)
         w, bounds = exact(model.w), model.certificate
         lowest = (y * ((exact(X) - exact(model.centre)) @ w + Fraction(model.centre_score))).min()
         assert Fraction(bounds.margin_lower) ** 2 * (w @ w) <= lowest**2
         assert 1 - lowest <= bounds.violation + bounds.rounding
+
+
+@pytest.mark.parametrize("C", [None, 100.0])
+def test_an_outlying_row_does_not_hide_the_offset_of_sparse_rows(C):
+    X = np.array([[3, 1], [0, 1], [4, 2], [-1, 0], [1e20, 1e19]]) + 1e8
+    model = qpsvm.solve(sparse.csr_array(X), [1, 0, 1, 0, 1], C=C)
+    assert np.allclose(model.decision_function(X[:2]), [1, -1], rtol=0, atol=1e-11)
+    assert model.certificate.rounding < 1e-11
 
 
 def test_rows_far_from_the_street_cost_no_accuracy():
