@@ -117,8 +117,12 @@ def sharpened_certificate(
     v = ((weights * signs) @ centred).astype(float)
     terms = (weights @ np.abs(centred)).astype(float)
     evidence = weigh(float(weights.sum()), v, finer * terms, plane.w, finer * plane.offset)
-    lowest = min(float((signs * (centred @ plane.w + plane.offset)).min()), others)
-    gap, violation, lower, upper, doubt = bracket(lowest, plane.norm, *evidence)
+    scores = signs * (centred @ plane.w + plane.offset)
+    # A light row far from the centre rounds by more than the support's weighted mean does.
+    doubts = finer * ROUNDING * (np.abs(centred) @ np.abs(plane.w) + abs(plane.offset))
+    weighed = DualEvidence(*evidence).doubting(float(doubts[scores - doubts < 1].max(initial=0)))
+    lowest = min(float(scores.min()), others)
+    gap, violation, lower, upper, doubt = bracket(lowest, plane.norm, *weighed)
     return Certificate(gap + doubt, violation + doubt, lower, upper, MAX_CERTIFICATE_ROUNDING)
 
 

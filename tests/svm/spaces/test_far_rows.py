@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import qpsvm
+from benchmarks.svm import stress
 
 exact = np.vectorize(Fraction, [object])
 
@@ -41,6 +42,14 @@ def test_an_outlying_row_does_not_hide_the_offset_of_sparse_rows(C):
     model = qpsvm.solve(sparse.csr_array(X), [1, 0, 1, 0, 1], C=C)
     assert np.allclose(model.decision_function(X[:2]), [1, -1], rtol=0, atol=1e-11)
     assert model.certificate.rounding < 1e-11
+
+
+def test_a_light_far_row_is_doubted_on_a_margin_too_thin_for_float64():
+    _, case, X, options = stress.draw(1631, 2764)
+    model = qpsvm.solve(X, case.y, **options)
+    w, offset = exact(model.w), Fraction(model.centre_score)
+    lowest = (exact(case.y) * ((exact(X) - exact(model.centre)) @ w + offset)).min()
+    assert Fraction(model.certificate.margin_lower) ** 2 * (w @ w) <= lowest**2
 
 
 def test_rows_far_from_the_street_cost_no_accuracy():
