@@ -172,12 +172,14 @@ def weigh(
     total: float, v: Floats, terms: Floats, w: Floats, offset: float
 ) -> tuple[float, float, float, float, float]:
     """The fields of `DualEvidence`. Each feature of v is doubted by its own rounding."""
-    shortest = longest = 0.0
+    shortest = longest = slip = 0.0
     for j in range(len(v)):
         doubt = 2 * ROUNDING * terms[j]
         low, high = max(abs(v[j]) - doubt, 0.0), abs(v[j]) + doubt
         shortest += low * low
         longest += high * high
+        slip += EPS / 2 * (high > 0)  # Sums of equal squares round the same way each time.
+    shortest, longest = shortest * (1 - slip), longest * (1 + slip)
     noise = ROUNDING * (2 * abs_dot(terms, w) / total + abs(offset)) if total > 0 else 0.0
     return total, math.sqrt(dot(v, v)), math.sqrt(shortest), math.sqrt(longest), noise
 

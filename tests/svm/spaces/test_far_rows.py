@@ -52,6 +52,13 @@ def test_a_light_far_row_is_doubted_on_a_margin_too_thin_for_float64():
     assert Fraction(model.certificate.margin_lower) ** 2 * (w @ w) <= lowest**2
 
 
+def test_the_upper_bound_allows_for_a_long_sum_of_equal_squares():
+    _, case, X, options = stress.draw(1694, 55)
+    bound = qpsvm.solve(X, case.y, **options).certificate.margin_upper
+    difference = exact(X[1]) - exact(X[3])
+    assert (2 * Fraction(bound)) ** 2 >= difference @ difference
+
+
 def test_rows_far_from_the_street_cost_no_accuracy():
     X, y = far_rows(0)
     X[2:] += 1e3 * X[0]
