@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from qpsvm.svm.batch import solve_batch
     from qpsvm.svm.capacity import capacity, enclosing_ball
     from qpsvm.svm.fitted.kernels import RBF, Polynomial
-    from qpsvm.svm.fitted.model import Model
-    from qpsvm.svm.fitted.storage import load
+    from qpsvm.svm.fitted.model import Model, load
 
 __version__ = "0.1.0"
 
@@ -77,7 +76,7 @@ _HOMES = {
     "cvxpy_solver": "dispatch.cvxpy_plugin",
     "enclosing_ball": "svm.capacity",
     "is_separable": "svm.api",
-    "load": "svm.fitted.storage",
+    "load": "svm.fitted.model",
     "register_backend": "backends.registry",
     "solve": "svm.api",
     "solve_batch": "svm.batch",

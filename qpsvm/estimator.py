@@ -15,9 +15,9 @@ from qpsvm.extras import require_extra
 from qpsvm.svm.api import solve
 from qpsvm.svm.data.inputs import read_rows, read_weights
 from qpsvm.svm.data.large import refuse_unloaded
+from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.kernels import (
     RBF,
-    Expansion,
     Kernel,
     Polynomial,
     Precomputed,

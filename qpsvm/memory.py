@@ -14,7 +14,7 @@ from qpsvm.errors import InputError
 
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 1 << 24
-# In bytes: two cache lines, which is one pack of float32 numbers.
+# In bytes: two cache lines.
 _ALIGNMENT = 128
 
 
@@ -32,9 +32,9 @@ class Recycled:
         return self._memory[: size**2].reshape(size, size)
 
 
-def aligned(length: int, dtype: type = float, allocate: Any = np.empty) -> Array:
+def aligned(length: int, allocate: Any = np.empty) -> Array:
     """A vector that starts on a cache line, as the widest vector instructions like or need."""
-    buffer: Array = allocate(length + _ALIGNMENT, dtype)
+    buffer: Array = allocate(length + _ALIGNMENT)
     start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
     return buffer[start : start + length]
 

@@ -31,9 +31,6 @@ PANEL_PIVOT = 1e-2
 # The relative gap at which the interior-point guess tells bound multipliers from free ones, and the
 # one that is enough once they have stopped changing.
 INTERIOR_GAP, INTERIOR_CALM_GAP = 1e-8, 1e-4
-# A normal matrix formed in float32 serves while its Cholesky pivots keep this share of its
-# diagonal, and that diagonal this share of its scale, which is far from underflow.
-SINGLE_PIVOT, SINGLE_RANGE = 1e-4, 1e-20
 # At an optimum ‖w‖² is at most Σα. A start this many times past that is from data of another scale.
 WILD_START = 1e6
 
@@ -72,7 +69,7 @@ REFINED = 1e-11
 HEADROOM = 0.1
 # Rounds that stall this near, beside the terms, go to the exact finish before a ray is sought.
 NEARLY_OPTIMAL = 1e-7
-# A narrow round leaves alone a residual that is this small beside its terms.
+# A value this small beside its terms, or beside the largest of its kind, is all rounding.
 STATIONARY = 16 * ROUNDING
 # An entry of x that a step cancels down to this share was heading for zero exactly.
 VANISHED = 1e-13
@@ -97,8 +94,6 @@ THIN_PROOF = 1e-7
 RAY_NOISE = (0.0, 1e-12, 1e-8, 1e-5)
 # An entry that a projection cuts to this share was noise.
 CANCELLED_ENTRY = 1e-4
-# Singular values of an equilibrated system that count as zero, in guesses.
-NULL_VALUE = 1e-10
 
 # The exact finish
 
@@ -142,7 +137,7 @@ ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6
 # Maximum margins. Scores are 1 on the margin, so these need no scale.
 
 # The violation that the active-set solver leaves alone. Ties in the data make many of this size.
-SCORE_SLACK = 1e-11
+SCORE_LEEWAY = 1e-11
 # A row this close to a score of 1, besides rounding, is on the margin.
 ON_MARGIN = 1e-8
 # A crude bound on the rounding in all scores is used as it is up to this size.
@@ -158,10 +153,6 @@ NEGLIGIBLE_MULTIPLIER = 4 * ROUNDING
 SNAPPED_COST = 1e-6
 # An external backend's multiplier this close to a bound, relative to the largest, starts on it.
 BACKEND_MULTIPLIER = 1e-5
-# The descent leaves a typical support row between these distances short of the margin. Its guess
-# counts once the squared gradient is this share of the squared point. Each feature's variance is
-# raised by this share, which keeps dependent features in bounds.
-DESCENT_SOFTNESS, DESCENT_DOUBT, DESCENT_SHRINKAGE = (0.002, 0.1), 0.1, 1e-3
 # In sizing up a warm start, a row counts as off the margin from this score difference.
 CLEARLY_OFF_MARGIN = 1e-3
 # The rows of a sample's rough kernel model may lie on a plateau this far inside the margin.

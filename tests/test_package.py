@@ -12,7 +12,7 @@ from tests.processes import ROOT, lines_of
 
 # A part may import itself and the parts in earlier layers. The faces may use each other.
 LAYERS = [
-    {"arrays", "errors", "extras", "memory", "tolerances", "compiled"},
+    {"arrays", "errors", "extras", "memory", "tolerances", "tuning", "compiled"},
     {"blocked"},
     {"qp"},
     {"activeset"},
@@ -64,8 +64,7 @@ def test_one_folder_knows_the_compilers_internals():
 
 
 def test_modules_load_without_a_cycle():
-    # Only the top of each file counts: `Model.save` imports its file format when it is called.
-    graph = {name: imports(tree.body) & MODULES.keys() for name, tree in MODULES.items()}
+    graph = {name: imports(ast.walk(tree)) & MODULES.keys() for name, tree in MODULES.items()}
     assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
 
 

@@ -7,21 +7,21 @@ import numpy as np
 from qpsvm.activeset.loop import INFEASIBLE, OPTIMAL, pivot, refine
 from qpsvm.activeset.state import PIVOTS, Dual, State, unpack, view_state
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import ROUNDING
 
 # At most about 0.15 s of multiply-adds from memory.
-WORK_PER_SLICE = 300_000_000
+_WORK_PER_SLICE = 300_000_000
 
 
 def slice_budget(count: int, width: int) -> int:
     """How many pivots one call may take, on `count` rows of `width` numbers."""
-    return 1 + WORK_PER_SLICE // (1 + (count + 8 * min(count, width)) * (width + 8))
+    return 1 + _WORK_PER_SLICE // (1 + (count + 8 * min(count, width)) * (width + 8))
 
 
-def run(dual: Dual, floats: Floats, integers: Indices, settings: Settings) -> Status:
+def run(dual: Dual[Floats], floats: Floats, integers: Indices, settings: Settings) -> Status:
     """Pivot from the state in the buffers to an unverified outcome or a limit."""
     count, width = dual.rows.shape
     # Far more than any solve takes; the loop's own guard against cycles should act long before.
@@ -29,7 +29,7 @@ def run(dual: Dual, floats: Floats, integers: Indices, settings: Settings) -> St
     stop = int(integers[PIVOTS]) + allowed
     while True:
         budget = min(slice_budget(count, width), stop - int(integers[PIVOTS]))
-        outcome = _resume(*dual, floats, integers, budget)
+        outcome = _resume(dual, floats, integers, budget)
         if outcome == OPTIMAL:
             return Status.optimal
         if outcome == INFEASIBLE:
@@ -43,7 +43,7 @@ def run(dual: Dual, floats: Floats, integers: Indices, settings: Settings) -> St
             return Status.time_limit
 
 
-def _has_run_away(dual: Dual, state: State) -> bool:
+def _has_run_away(dual: Dual[Floats], state: State) -> bool:
     """Whether the point is so long that every score is rounding, and the multipliers are a ray.
 
     On overlapping rows it grows geometrically. With thousands of features it gets there before any
@@ -53,20 +53,9 @@ def _has_run_away(dual: Dual, state: State) -> bool:
     return bool(noise > np.abs(dual.targets).max() and np.isinf(dual.upper).all())
 
 
-@kernel
-def _resume(
-    rows: Floats,
-    targets: Floats,
-    lower: Floats,
-    upper: Floats,
-    intercept: bool,
-    slack: float,
-    floats: Floats,
-    integers: Indices,
-    budget: int,
-) -> int:
-    dual = Dual(rows, targets, lower, upper, intercept, slack)
+@compiled
+def _resume(dual: Dual[Floats], floats: Floats, integers: Indices, budget: int) -> int:
     state = unpack(floats, integers)
-    outcome = pivot(dual, state, budget, True)
+    outcome = pivot(dual, state, budget)
     refine(dual, state, outcome)
     return outcome

@@ -4,7 +4,7 @@ import math
 
 from qpsvm.activeset.state import Factor
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_sum, add, add_four, assign, dot, fill, rotate, widen
 from qpsvm.tolerances import DEPENDENCE, NEARLY_DEPENDENT
@@ -15,7 +15,7 @@ _MAX_SWEEPS = 4
 _DEAR_SWEEP = 16
 
 
-@subkernel
+@inlined
 def append(factor: Factor, size: int, row: Floats, coefficients: Floats) -> bool:
     """Add `row`, or return False and write it as Σ coefficientsᵢ × active row i."""
     widen(factor.magnitude, row)
@@ -34,7 +34,7 @@ def append(factor: Factor, size: int, row: Floats, coefficients: Floats) -> bool
     return True
 
 
-@subkernel
+@inlined
 def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
     """Split `row` into coordinates in the basis and a remainder, whose length is returned."""
     basis, remainder, overlap = factor.basis, factor.remainder, factor.spare
@@ -59,7 +59,7 @@ def _orthogonalise(factor: Factor, row: Floats, coordinates: Floats) -> float:
     return math.sqrt(squared)
 
 
-@subkernel
+@inlined
 def _is_noise(factor: Factor, growth: float) -> bool:
     """Whether rounding explains the remainder in every feature, however small its units."""
     for j in range(len(factor.remainder)):
@@ -68,7 +68,7 @@ def _is_noise(factor: Factor, growth: float) -> bool:
     return True
 
 
-@subkernel
+@inlined
 def delete(factor: Factor, size: int, position: int) -> None:
     """Remove the active row at `position`, and restore the triangle by Givens rotations."""
     triangle, last = factor.triangle, size - 1
@@ -84,7 +84,7 @@ def delete(factor: Factor, size: int, position: int) -> None:
         rotate(factor.basis[i], factor.basis[i + 1], cosine, sine)
 
 
-@subkernel
+@inlined
 def solve_transposed(triangle: Floats, vector: Floats) -> None:
     """Replace `vector` by R⁻ᵀ vector."""
     for i in range(len(vector)):
@@ -93,7 +93,7 @@ def solve_transposed(triangle: Floats, vector: Floats) -> None:
             add(vector[i + 1 :], -vector[i], triangle[i][i + 1 :])
 
 
-@subkernel
+@inlined
 def add_rows(out: Floats, factor: float, weights: Floats, rows: Floats) -> None:
     """out += factor · Σ weightsᵢ rowsᵢ."""
     odd = len(weights) % 4
@@ -105,7 +105,7 @@ def add_rows(out: Floats, factor: float, weights: Floats, rows: Floats) -> None:
         add_four(out, factor * p, a, factor * q, b, factor * r, c, factor * s, d)
 
 
-@kernel
+@compiled
 def add_picked_rows(out: Floats, weights: Floats, rows: Floats, picks: Indices) -> None:
     """out += Σ weightsᵢ rows[picksᵢ]."""
     odd = len(weights) % 4

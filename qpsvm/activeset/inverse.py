@@ -9,28 +9,28 @@ import math
 import numpy as np
 
 from qpsvm.activeset.factor import add_rows
-from qpsvm.arrays import Array, Floats
+from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline, times_triangle
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import blocks
-from qpsvm.qp.storage import zero_rows
+from qpsvm.qp.rows import zero_rows
+from qpsvm.tuning import INVERTED_BY_ROWS
 
-# Up to this size W stays in cache, and single rows are quicker than BLAS calls on panels of them.
-_IN_CACHE, _PANEL = 240, 96
+_PANEL = 96
 # This many rows of W stay in the first-level cache between their two products.
 GROUP = 16
 
 
-def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | None:
-    """L⁻¹ in the precision of `matrix`, or None unless each pivot d² exceeds its entry of `least`.
+def inverse_factor(matrix: Floats, least: Floats, deadline: float) -> Floats | None:
+    """L⁻¹, or None unless each pivot d² exceeds its entry of `least`.
 
     May raise OutOfTime.
     """
-    if len(matrix) <= _IN_CACHE:
+    if len(matrix) <= INVERTED_BY_ROWS:
         return _by_rows(matrix, least)
-    inverse = zero_rows(len(matrix), len(matrix), matrix.dtype.type)
+    inverse = zero_rows(len(matrix), len(matrix))
     for panel in blocks(len(matrix), _PANEL):
         if panel.start**3 > UNINTERRUPTED / 4:
             check_deadline(deadline)
@@ -45,16 +45,16 @@ def inverse_factor(matrix: Array, least: Floats, deadline: float) -> Array | Non
     return inverse
 
 
-def _by_rows(matrix: Array, least: Floats) -> Array | None:
+def _by_rows(matrix: Floats, least: Floats) -> Floats | None:
     inverse = zero_rows(len(matrix), len(matrix))
-    passed = _add_each_row(inverse, np.asarray(matrix, float), least, np.empty(GROUP))
-    return np.asarray(inverse, matrix.dtype) if passed else None
+    return inverse if invert_by_rows(inverse, matrix, least, np.empty(GROUP)) else None
 
 
-@kernel
-def _add_each_row(inverse: Floats, matrix: Floats, least: Floats, spare: Floats) -> bool:
+@compiled
+def invert_by_rows(inverse: Floats, matrix: Floats, least: Floats, spare: Floats) -> bool:
+    """`inverse_factor`, into zeros. `spare` holds GROUP numbers, or one for each row."""
     for i in range(len(matrix)):
-        pivot = matrix[i, i] - add_solution(inverse[i], -1.0, inverse, matrix[i][:i], spare)
+        pivot = matrix[i, i] - _take_solution(inverse[i], inverse, matrix[i][:i], spare)
         if not pivot > least[i]:
             return False
         inverse[i, i] = 1.0
@@ -62,14 +62,14 @@ def _add_each_row(inverse: Floats, matrix: Floats, least: Floats, spare: Floats)
     return True
 
 
-@subkernel
-def add_solution(out: Floats, factor: float, inverse: Floats, b: Floats, spare: Floats) -> float:
-    """out += factor · WᵀWb, for the corner of W that is as long as b. Returns ‖Wb‖²."""
+@inlined
+def _take_solution(out: Floats, inverse: Floats, b: Floats, spare: Floats) -> float:
+    """out −= WᵀWb, for the corner of W that is as long as b. Returns ‖Wb‖²."""
     squared = 0.0
     for start in range(0, len(b), GROUP):
         stop = min(start + GROUP, len(b))
         part = spare[: stop - start]
         times(part, inverse[start:], b[:stop])
-        add_rows(out[:stop], factor, part, inverse[start:])
+        add_rows(out[:stop], -1.0, part, inverse[start:])
         squared += dot(part, part)
     return squared

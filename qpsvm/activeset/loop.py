@@ -6,9 +6,19 @@ import numpy as np
 
 from qpsvm.activeset.factor import add_picked_rows, add_rows, append, delete, solve_transposed
 from qpsvm.activeset.pricing import price, score, score_noise, set_range, set_ranges
-from qpsvm.activeset.state import ACTIVE, CURSOR, PIVOTS, RESTING, SIZE, WAITING, Dual, State
+from qpsvm.activeset.state import (
+    ACTIVE,
+    CURSOR,
+    PIVOTS,
+    RESTING,
+    SIZE,
+    WAITING,
+    Dual,
+    State,
+    has_intercept,
+)
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_sum, add, assign, dot, fill
 from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, ROUNDING
@@ -20,18 +30,17 @@ _MAX_CORRECTIONS = 3
 _MEASURE_EVERY = 32
 
 
-@subkernel
-def pivot(dual: Dual, state: State, budget: int, corrected: bool) -> int:
+@inlined
+def pivot(dual: Dual[Floats], state: State, budget: int) -> int:
     """Pivot until OPTIMAL, INFEASIBLE (see `state.ray`), or PAUSED after `budget` pivots.
 
     Between calls the targets may change, rows may be appended and resting rows with a zero
     multiplier may change: the loop resumes from the factor that it has.
-    Unless `corrected`, the point keeps the rounding that its pivots made. See also `refine`.
     """
     counters = state.counters
     stop = counters[PIVOTS] + budget
     refresh_below = math.inf
-    corrections, measured = _MAX_CORRECTIONS * corrected, counters[PIVOTS]
+    corrections, measured = _MAX_CORRECTIONS, counters[PIVOTS]
     off_face = _measure_face(dual, state) != 0
     set_ranges(dual, state)
     while True:
@@ -58,8 +67,8 @@ def pivot(dual: Dual, state: State, budget: int, corrected: bool) -> int:
         set_range(dual, state, row)
 
 
-@subkernel
-def _next_waiting(dual: Dual, state: State) -> int:
+@inlined
+def _next_waiting(dual: Dual[Floats], state: State) -> int:
     """The next row of a warm start that has yet to join the factor, or -1."""
     for row in range(state.counters[CURSOR], len(dual.rows)):
         if state.places[row] == WAITING:
@@ -69,8 +78,8 @@ def _next_waiting(dual: Dual, state: State) -> int:
     return -1
 
 
-@subkernel
-def _measure_face(dual: Dual, state: State) -> float:
+@inlined
+def _measure_face(dual: Dual[Floats], state: State) -> float:
     """Put the active rows' shortfalls in `state.shortfalls`, and return the largest."""
     largest, shortfalls = 0.0, state.shortfalls[: state.counters[SIZE]]
     score(shortfalls, dual.rows, state.point, state.active)
@@ -80,14 +89,14 @@ def _measure_face(dual: Dual, state: State) -> float:
     return largest
 
 
-@subkernel
-def _step_on_face(dual: Dual, state: State) -> bool:
+@inlined
+def _step_on_face(dual: Dual[Floats], state: State) -> bool:
     """Move towards making every active row tight. False if a row hit its bound and left."""
     size, basis = state.counters[SIZE], state.factor.basis
     move, direction = state.factor.spare[:size], state.direction[:size]
     assign(move, 1.0, state.shortfalls)
     solve_transposed(state.factor.triangle, move)
-    shift = _split_off_intercept(basis, move) if dual.intercept and size > 0 else 0.0
+    shift = _split_off_intercept(basis, move) if size > 0 and has_intercept(dual) else 0.0
     assign(direction, 1.0, move)
     solve_triangle(state.factor.triangle, direction)
     length, blocker = _advance(dual, state, 1.0)
@@ -96,14 +105,14 @@ def _step_on_face(dual: Dual, state: State) -> bool:
         first += 1
     add_rows(state.point, length, move[first:], basis[first:])
     assign(state.shortfalls[:size], 1.0 - length, state.shortfalls)
-    if dual.intercept:
+    if shift != 0:
         state.point[-1] += length * shift
     if blocker >= 0:
         set_range(dual, state, release(state, blocker))
     return blocker < 0
 
 
-@subkernel
+@inlined
 def _split_off_intercept(basis: Floats, move: Floats) -> float:
     """Take out of `move` the part that the free intercept supplies, and return its change."""
     along = squared = 0.0
@@ -117,8 +126,8 @@ def _split_off_intercept(basis: Floats, move: Floats) -> float:
     return shift
 
 
-@subkernel
-def _advance(dual: Dual, state: State, limit: float) -> tuple[float, int]:
+@inlined
+def _advance(dual: Dual[Floats], state: State, limit: float) -> tuple[float, int]:
     """Move the active multipliers along `state.direction`, by `limit` or to the first bound.
 
     Returns the length and the position that blocked, or -1. An endless move is not made.
@@ -140,7 +149,7 @@ def _advance(dual: Dual, state: State, limit: float) -> tuple[float, int]:
     return length, blocker
 
 
-@subkernel
+@inlined
 def release(state: State, position: int) -> int:
     """Take the active row at `position` out of the factor, and return it. Its multiplier stays."""
     size, row = state.counters[SIZE], state.active[position]
@@ -154,8 +163,8 @@ def release(state: State, position: int) -> int:
     return int(row)
 
 
-@subkernel
-def _admit(dual: Dual, state: State, row: int) -> bool:
+@inlined
+def _admit(dual: Dual[Floats], state: State, row: int) -> bool:
     """Bring a row into the factor or onto a bound. False if it proves the rows infeasible.
 
     While the row is a combination of the active ones, multiplier passes between them and the
@@ -187,8 +196,8 @@ def _admit(dual: Dual, state: State, row: int) -> bool:
     return True
 
 
-@subkernel
-def _aim_exchange(dual: Dual, state: State, row: int) -> tuple[float, bool]:
+@inlined
+def _aim_exchange(dual: Dual[Floats], state: State, row: int) -> tuple[float, bool]:
     """Turn a dependent row's coefficients, in `state.direction`, into the active rows' move.
 
     Returns where the row's own multiplier heads, and whether that gains more than rounding.
@@ -210,15 +219,15 @@ def _aim_exchange(dual: Dual, state: State, row: int) -> tuple[float, bool]:
     return goal, improves
 
 
-@subkernel
-def refine(dual: Dual, state: State, outcome: int) -> None:
+@inlined
+def refine(dual: Dual[Floats], state: State, outcome: int) -> None:
     """Correct the multipliers so that they sum the rows to the point, or a ray's to zero."""
     if outcome == PAUSED:
         return
     weights, share = (state.multipliers, 1.0) if outcome == OPTIMAL else (state.ray, 0.0)
     size, error = state.counters[SIZE], state.factor.remainder
     assign(error, share, state.point)
-    if dual.intercept:
+    if has_intercept(dual):
         error[-1] = 0.0
     for row in range(len(dual.rows)):
         if weights[row] * (state.places[row] != ACTIVE) != 0:  # Two tests would be mispredicted.

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from qpsvm.activeset.state import ACTIVE, LISTED, Dual, Prices, State, padded
+from qpsvm.activeset.state import ACTIVE, Dual, Prices, State, padded
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.products import combine, times
 from qpsvm.compiled.ranking import tag_excess, untag
 from qpsvm.compiled.simd import abs_dot, abs_sum, fill, keep_larger
@@ -20,7 +20,7 @@ _TABULATED = -1.0
 _SHORTLIST, _PER_COLUMN, _LONGEST = 16, 2, 512
 
 
-@subkernel
+@inlined
 def score(out: Floats, rows: Floats, point: Floats, picks: Indices | None) -> None:
     """`times`, which need not read the rows at the origin, where many solves begin."""
     if abs_sum(point) == 0:
@@ -29,14 +29,14 @@ def score(out: Floats, rows: Floats, point: Floats, picks: Indices | None) -> No
         times(out, rows, point, picks)
 
 
-@subkernel
+@inlined
 def score_noise(state: State) -> float:
     """The rounding in one row's score at the current point."""
     return float(ROUNDING * abs_dot(state.factor.magnitude, state.point))
 
 
-@subkernel
-def set_ranges(dual: Dual, state: State) -> None:
+@inlined
+def set_ranges(dual: Dual[Floats], state: State) -> None:
     """Prepare to price."""
     for row in range(len(dual.rows)):
         set_range(dual, state, row)
@@ -44,8 +44,8 @@ def set_ranges(dual: Dual, state: State) -> None:
         state.prices.floors[row], state.prices.ceilings[row] = -math.inf, math.inf
 
 
-@subkernel
-def set_range(dual: Dual, state: State, row: int) -> None:
+@inlined
+def set_range(dual: Dual[Floats], state: State, row: int) -> None:
     """Note the scores at which this row's multiplier has no reason to move."""
     target, multiplier = dual.targets[row], state.multipliers[row]
     resting = state.places[row] != ACTIVE
@@ -53,8 +53,8 @@ def set_range(dual: Dual, state: State, row: int) -> None:
     state.prices.ceilings[row] = target if resting & (multiplier > dual.lower[row]) else math.inf
 
 
-@subkernel
-def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
+@inlined
+def price(dual: Dual[Floats], state: State, refresh_below: float) -> tuple[int, float]:
     """The row to enter, or -1 at the optimum, and the `refresh_below` for the next call.
 
     Pass infinity when there is no shortlist yet.
@@ -62,8 +62,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     prices, count = state.prices, len(dual.rows)
     if count == 0:
         return -1, math.inf
-    asked = state.counters[LISTED]
-    listed = padded(asked if asked else min(_SHORTLIST + _PER_COLUMN * len(state.point), _LONGEST))
+    listed = padded(min(_SHORTLIST + _PER_COLUMN * len(state.point), _LONGEST))
     noise = score_noise(state)
     if 0 <= refresh_below < math.inf:
         worst, row = _worst_listed(dual.rows, state.point, prices, listed)
@@ -76,7 +75,7 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
         score(violations[:count], dual.rows, state.point, None)
     worst, row = untag(tag_excess(violations, prices.floors, prices.ceilings))
     if not worst > _threshold(dual, state, row, noise):
-        return _worst_eligible(dual, state, noise) if worst > dual.slack else -1, math.inf
+        return _worst_eligible(dual, state, noise) if worst > dual.leeway else -1, math.inf
     if len(prices.columns):
         if refresh_below != _TABULATED:
             _tabulate(dual.rows, prices.columns)
@@ -84,17 +83,17 @@ def price(dual: Dual, state: State, refresh_below: float) -> tuple[int, float]:
     if count < 2 * listed:
         return row, math.inf
     _draw_shortlist(violations[:count], prices, listed)
-    return row, 0.0 if asked else _STALE * worst
+    return row, _STALE * worst
 
 
-@subkernel
+@inlined
 def _tabulate(rows: Floats, columns: Floats) -> None:
     for j in range(len(columns)):
         for i in range(len(rows)):
             columns[j, i] = rows[i, j]
 
 
-@subkernel
+@inlined
 def _draw_shortlist(violations: Floats, prices: Prices, listed: int) -> None:
     """Deal the rows into buckets, and list the worst of each. That needs no sorting."""
     for start in range(listed, len(violations), listed):
@@ -103,7 +102,7 @@ def _draw_shortlist(violations: Floats, prices: Prices, listed: int) -> None:
         prices.shortlist[i] = untag(violations[i])[1]
 
 
-@subkernel
+@inlined
 def _worst_listed(rows: Floats, point: Floats, prices: Prices, listed: int) -> tuple[float, int]:
     floors, ceilings = prices.listed_ranges[:listed], prices.listed_ranges[listed:]
     for i in range(listed):
@@ -114,8 +113,8 @@ def _worst_listed(rows: Floats, point: Floats, prices: Prices, listed: int) -> t
     return worst, prices.shortlist[position]
 
 
-@subkernel
-def _worst_eligible(dual: Dual, state: State, noise: float) -> int:
+@inlined
+def _worst_eligible(dual: Dual[Floats], state: State, noise: float) -> int:
     """The worst row among those past their own thresholds, or -1."""
     best, worst = -1, 0.0
     for row in range(len(dual.rows)):
@@ -125,8 +124,8 @@ def _worst_eligible(dual: Dual, state: State, noise: float) -> int:
     return best
 
 
-@subkernel
-def _threshold(dual: Dual, state: State, row: int, noise: float) -> float:
+@inlined
+def _threshold(dual: Dual[Floats], state: State, row: int, noise: float) -> float:
     """The violation that a row needs to enter. It doubles with each entry, so cycles die out."""
     rounding = (noise + ROUNDING * abs(dual.targets[row])) * (1 << min(state.entries[row], 62))
-    return float(max(dual.slack, rounding))
+    return float(max(dual.leeway, rounding))

@@ -1,41 +1,54 @@
 """The problem that the pivot loop solves, and the memory that it works in."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
 
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.simd import fill
 from qpsvm.memory import aligned
+from qpsvm.tuning import TABULATED_NUMBERS, TABULATED_ROWS, TABULATED_WIDTH
+
+Rows = TypeVar("Rows")
 
 
-class Dual(NamedTuple):
-    """Minimise ½‖rowsᵀλ‖² − targetsᵀλ subject to lower ≤ λ ≤ upper.
+class Dual(NamedTuple, Generic[Rows]):
+    """Minimise ½‖rowsᵀλ‖² − targetsᵀλ subject to lower ≤ λ ≤ upper and border·λ = 0.
 
     With bounds [0, ∞) this finds the shortest point with rows·point ≥ targets, as point = rowsᵀλ.
     Bounds (−∞, ∞) make a row an equality, and a finite upper bound makes it a hinge penalty.
 
     Attributes
     ----------
-    rows : (m, width) C-ordered array
+    rows : (m, width) C-ordered array, or Geometry
+        The pivot loop takes the first, and block pivoting the second.
     targets, lower, upper : (m,) arrays
         The bounds must admit 0.
-    intercept : bool
-        Whether the point's last coordinate is left out of its length. That adds the equality
-        rows[:, -1]·λ = 0. The last column must have no zeros.
-    slack : float
+    border : (m,) array
+        Zeros, or else the rows' last column, whose coordinate of the point is then an intercept:
+        it is left out of the length. The pivot loop also takes an empty one for zeros.
+    leeway : float
         A violation to put up with, besides what rounding forces.
     """
 
-    rows: Floats
+    rows: Rows
     targets: Floats
     lower: Floats
     upper: Floats
-    intercept: bool
-    slack: float
+    border: Floats
+    leeway: float
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def has_intercept(dual: Dual[Any]) -> bool:
+    """Whether the equality binds."""
+    for weight in dual.border:  # noqa: SIM110, as compiled code has no generators
+        if weight != 0:
+            return True
+    return False
 
 
 class Factor(NamedTuple):
@@ -77,18 +90,15 @@ class State(NamedTuple):
     factor: Factor
 
 
-# Positions in `State.counters`. Rows before CURSOR are known not to be WAITING. LISTED, unless
-# it is 0, asks pricing for a shortlist of about that length, to be used until it has nothing left.
-CAPACITY, WIDTH, SIZE, PIVOTS, CURSOR, LISTED = range(6)
-_COUNTERS = 6
+# Positions in `State.counters`. Rows before CURSOR are known not to be WAITING.
+CAPACITY, WIDTH, SIZE, PIVOTS, CURSOR = range(5)
+_COUNTERS = 5
 
 # Values of `State.places`. A waiting row joins the factor before the next step.
 RESTING, ACTIVE, WAITING = range(3)
 
 # Rows this long repay aligning the factor.
 _LONG_ROW = 32
-# Pricing keeps a transpose up to this width, from this many rows, and up to this many numbers.
-_SHORT_ROW, _MANY_ROWS, _IN_CACHE = 16, 48, 5000
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -101,7 +111,9 @@ def padded(count: int) -> int:
 def tabulated(capacity: int, width: int) -> int:
     """How many columns to keep. Short rows are priced sooner across than by a shortlist."""
     return width * (
-        width <= _SHORT_ROW and capacity >= _MANY_ROWS and capacity * width <= _IN_CACHE
+        width <= TABULATED_WIDTH
+        and capacity >= TABULATED_ROWS
+        and capacity * width <= TABULATED_NUMBERS
     )
 
 
@@ -115,17 +127,17 @@ def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
 
 
 def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:
-    """The buffers of a cold state. Each extra array passed to a kernel costs time, hence two."""
+    """The buffers of a cold state. Each extra array passed to compiled code costs time."""
     n_floats, n_integers = buffer_sizes(capacity, width)
     integers = np.zeros(n_integers, np.int64)
     integers[CAPACITY] = capacity
     integers[WIDTH] = width
-    floats = aligned(n_floats, float, np.zeros) if width >= _LONG_ROW else np.zeros(n_floats)
+    floats = aligned(n_floats, np.zeros) if width >= _LONG_ROW else np.zeros(n_floats)
     return floats, integers
 
 
 def view_state(floats: Floats, integers: Indices) -> State:
-    """Name the parts of the buffers. Kernels call this as `unpack`."""
+    """Name the parts of the buffers. Compiled code calls this as `unpack`."""
     capacity, width = integers[CAPACITY], integers[WIDTH]
     rank = min(capacity, width)
     per_row = integers[_COUNTERS + rank :]
@@ -163,21 +175,12 @@ def view_state(floats: Floats, integers: Indices) -> State:
     )
 
 
-unpack = subkernel(view_state)
+unpack = inlined(view_state)
 
 
-@subkernel
+@inlined
 def clear(floats: Floats, integers: Indices) -> None:
     """Make a used state cold again."""
     fill(floats, 0.0)
     for position in range(SIZE, len(integers)):
         integers[position] = 0
-
-
-def start_from(dual: Dual, state: State, multipliers: Floats) -> None:
-    """Move a cold state to `multipliers`, which must satisfy the dual's bounds and equality."""
-    count = len(multipliers)
-    inside = (multipliers > dual.lower) & (multipliers < dual.upper) & (multipliers != 0)
-    state.multipliers[:count] = multipliers
-    state.places[:count][inside] = WAITING
-    state.point[:] = multipliers @ dual.rows

@@ -4,11 +4,11 @@ from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import RawSolution
+from qpsvm.qp.iterate import start_near
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack, stacked_rows
-from qpsvm.qp.start import start_near
 
 
 class ActiveSetBackend:

@@ -24,7 +24,6 @@ class Cholesky:
 
     def __init__(self, matrix: Floats, deadline: float = np.inf, stable: bool = False) -> None:
         self.lower = matrix
-        self.inverse_corners: list[Floats] = []
         for start in range(0, len(matrix), _PANEL):
             if len(matrix) ** 3 > 3 * UNINTERRUPTED:
                 check_deadline(deadline)
@@ -35,12 +34,11 @@ class Cholesky:
             corner, failed = lapack.dpotrf(panel[:_PANEL], lower=True)
             if failed:
                 raise np.linalg.LinAlgError("the matrix is not positive definite")
-            self.inverse_corners.append(lapack.dtrtri(corner, lower=True)[0])
             below = panel[_PANEL:]
             if stable and len(below):
                 matrix[stop:, start:stop] = np.linalg.solve(corner, below.T).T
-            else:
-                matrix[stop:, start:stop] = below @ self.inverse_corners[-1].T
+            elif len(below):
+                matrix[stop:, start:stop] = below @ lapack.dtrtri(corner, lower=True)[0].T
             matrix[start:stop, start:stop] = corner
 
     def forward(self, vector: Floats) -> Floats:
@@ -55,15 +53,3 @@ class Cholesky:
         if not len(vector):  # BLAS refuses an empty one.
             return vector.copy()
         return np.asarray(blas.dtrsv(self.lower.T, vector, trans=forward))
-
-    def forward_rows(self, rows: Floats, deadline: float) -> None:
-        """Apply `forward` to each row, in place and in either memory order. May raise OutOfTime."""
-        for start, inverse in zip(
-            range(0, len(self.lower), _PANEL), self.inverse_corners, strict=True
-        ):
-            if rows.size * start > 2 * UNINTERRUPTED:
-                check_deadline(deadline)
-            part = rows[:, start : start + _PANEL]
-            known, left = self.lower[start : start + _PANEL, :start], np.empty_like(part)
-            np.subtract(part, np.matmul(rows[:, :start], known.T, out=left), out=left)
-            np.matmul(left, inverse.T, out=part)

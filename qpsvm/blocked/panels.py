@@ -4,18 +4,19 @@ from time import perf_counter
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats
-from qpsvm.compiled.jit import kernel
+from qpsvm.arrays import Floats
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import TILE_COLUMNS, TILE_ROWS, add_tile
 from qpsvm.compiled.simd import add
 from qpsvm.compiled.threads import blocks, map_in_threads, shares
+from qpsvm.tuning import TILED_ROWS
 
 # Multiply-adds that take BLAS some tenths of a second. Less work than this is never cut short.
 UNINTERRUPTED = 1 << 33
 # Narrower panels of a triangle would skip more of its zeros, but BLAS is slow on them.
 _NARROWEST, _MOST_PANELS = 128, 8
-# Inner products of this few rows are tiled, a strip of columns at a time to stay in the cache.
-_FEW_ROWS, _STRIP = 128, 512
+# Tiles take a strip of this many columns at a time, to stay in the cache.
+_STRIP = 512
 _PRODUCTS_PER_READ = 5
 
 
@@ -29,14 +30,14 @@ def check_deadline(deadline: float) -> None:
         raise OutOfTime
 
 
-def inner_products(rows: Array, deadline: float) -> Array:
+def inner_products(rows: Floats, deadline: float) -> Floats:
     """rows·rowsᵀ. May raise OutOfTime."""
     count, width = rows.shape
-    if count <= _FEW_ROWS < width and rows.dtype == float and rows.flags.c_contiguous:
+    if count <= TILED_ROWS < width and rows.flags.c_contiguous:
         return _tiled_products(rows)
     if count * count * width <= 2 * UNINTERRUPTED:
         return np.asarray(rows @ rows.T)
-    products = np.empty((count, count), rows.dtype)
+    products = np.empty((count, count))
     for panel in blocks(count, UNINTERRUPTED // rows.size):
         check_deadline(deadline)
         np.matmul(rows[panel], rows[: panel.stop].T, out=products[panel, : panel.stop])
@@ -57,7 +58,7 @@ def _tiled_products(rows: Floats) -> Floats:
     return products
 
 
-@kernel
+@compiled
 def _add_lower(gram: Floats, rows: Floats, start: int, stop: int) -> None:
     for left in range(start, stop, _STRIP):
         for row in range(0, len(rows), TILE_ROWS):
@@ -65,7 +66,7 @@ def _add_lower(gram: Floats, rows: Floats, start: int, stop: int) -> None:
                 add_tile(gram, rows, row, column, left, min(left + _STRIP, stop))
 
 
-@kernel
+@compiled
 def _mirror_total(sums: Floats, products: Floats) -> None:
     for i in range(len(products)):
         for part in range(1, len(sums)):
@@ -74,7 +75,7 @@ def _mirror_total(sums: Floats, products: Floats) -> None:
             products[i, j] = products[j, i] = sums[0, i, j]
 
 
-def times_triangle(rows: Array, lower: Array, out: Array) -> None:
+def times_triangle(rows: Floats, lower: Floats, out: Floats) -> None:
     """out = rows·lowerᵀ, for a lower triangle."""
     for panel in blocks(len(lower), max(_NARROWEST, len(lower) // _MOST_PANELS + 1)):
         np.matmul(rows[:, : panel.stop], lower[panel, : panel.stop].T, out=out[:, panel])

@@ -29,10 +29,10 @@ def rows_of_gram(gram: Floats, deadline: float) -> Floats:
         pivots = rows.diagonal().tolist()
         if min(pivots) > NEARLY_DEPENDENT * max(pivots):
             return rows
-    return pivoted_rows(gram, len(gram) * EPS / 2 * gram.diagonal().max(), deadline)
+    return _pivoted_rows(gram, len(gram) * EPS / 2 * gram.diagonal().max(), deadline)
 
 
-def pivoted_rows(gram: Floats, floor: float, deadline: float) -> Floats:
+def _pivoted_rows(gram: Floats, floor: float, deadline: float) -> Floats:
     """The narrowest rows that leave at most `floor` of each squared length unexplained."""
     if len(gram) ** 3 > UNINTERRUPTED:
         return _pivoted_in_panels(gram, floor, deadline)

@@ -1,1 +1,1 @@
-"""What compiled kernels are built from."""
+"""What compiled code is built from."""

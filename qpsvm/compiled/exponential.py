@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 
 # ln 2 in two parts. The first is short enough that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -16,7 +16,7 @@ _UNDERFLOW = -708.0
 _TERMS = tuple(1 / math.factorial(power) for power in range(14))
 
 
-@partial(kernel, fused=True)
+@partial(compiled, fused=True)
 def exponentiate(values: Floats) -> None:
     """Replace each value, which must be under 709, by its exponential, to two last places."""
     c = _TERMS

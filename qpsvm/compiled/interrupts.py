@@ -1,4 +1,4 @@
-"""Keeping Ctrl-C out of the parts of loading or compiling a kernel that cannot take it.
+"""Keeping Ctrl-C out of the parts of loading or compiling a function that cannot take it.
 
 LLVM calls back into Python for cached code. An exception there is swallowed, and leaves LLVM with
 half an answer, on which it may crash. One in a finaliser is swallowed too.

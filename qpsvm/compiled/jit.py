@@ -1,4 +1,4 @@
-"""The decorators that compile kernels and cache them on disk."""
+"""The decorators that compile functions and cache them on disk."""
 
 import sys
 from collections.abc import Callable
@@ -16,49 +16,49 @@ from qpsvm.compiled.interrupts import safe_interrupts
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
-# Kernels allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
+# These allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
 # atomic operation for every slice.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def kernel(function: Function, fused: bool = False) -> Function:
+def compiled(function: Function, fused: bool = False) -> Function:
     """Compile a function that Python calls. It takes and fills arrays, and returns scalars.
 
     `fused` lets it round a product and a sum as one.
     """
     # numba notices edits only to a function's own file, and names cache files by __qualname__.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    compiled = numba.njit(**_OPTIONS, fastmath={"contract"} if fused else False)(function)
+    dispatcher = numba.njit(**_OPTIONS, fastmath={"contract"} if fused else False)(function)
     with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
-        compiled.enable_caching()
-    compiled.compile = safe_interrupts()(compiled.compile)
-    return cast(Function, compiled)
+        dispatcher.enable_caching()
+    dispatcher.compile = safe_interrupts()(dispatcher.compile)
+    return cast(Function, dispatcher)
 
 
-def subkernel(function: Function) -> Function:
-    """Compile a function that only kernels call. Calling it from Python crashes."""
+def inlined(function: Function) -> Function:
+    """Compile a function that only compiled code calls. Calling it from Python crashes."""
     only_inlined = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": _IROnly}
     return cast(Function, numba.njit(**only_inlined, **_OPTIONS)(function))
 
 
 def recorded_compiling() -> Any:
-    """A context whose `buffer` gains an entry whenever a kernel is compiled or loaded."""
+    """A context whose `buffer` gains an entry whenever a function is compiled or loaded."""
     return event.install_recorder("numba:compiler_lock")
 
 
 class Bound(Generic[Result]):
-    """A kernel with its leading arguments fixed. The rest must be numbers that keep their types.
+    """A compiled function with its leading arguments fixed. The rest must keep their types.
 
-    Matching many arguments to their compiled types can take as long as a short kernel runs, so
-    while the kernel has one version, later calls go straight to its machine code.
+    Matching many arguments to their compiled types can take as long as a short call runs, so
+    while the function has one version, later calls go straight to its machine code.
     """
 
-    def __init__(self, compiled: Callable[..., Result], *leading: Any) -> None:
-        self._compiled, self._leading = compiled, leading
+    def __init__(self, function: Callable[..., Result], *leading: Any) -> None:
+        self._compiled, self._leading = function, leading
 
-    def call(self, *numbers: float) -> Result:
-        """The kernel's result."""
-        result = self._compiled(*self._leading, *numbers)
+    def call(self, *rest: Any) -> Result:
+        """The function's result."""
+        result = self._compiled(*self._leading, *rest)
         # An OrderedDict's own `values` would hash every signature, which takes 8 µs.
         version, *others = dict.values(cast(Any, self._compiled).overloads)
         if not others:
@@ -67,7 +67,7 @@ class Bound(Generic[Result]):
 
 
 class _IROnly(compiler.Compiler):  # type: ignore[misc]
-    """Leaves optimising and code generation to the kernel that inlines the function.
+    """Leaves optimising and code generation to the caller that inlines the function.
 
     numba would do both again at every level of nesting, which doubles the first solve's wait.
     """
@@ -92,7 +92,7 @@ class _IRLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
 
 @cache
 def _source_digest(module_name: str) -> str:
-    """Hash a module, the thresholds, and every module whose kernels it imports."""
+    """Hash a module, the constants, and every module whose compiled functions it imports."""
     module = sys.modules[module_name]
     imported = {
         value.__module__
@@ -104,6 +104,7 @@ def _source_digest(module_name: str) -> str:
         Path(str(module.__file__)),
         *sorted(here.parent.glob("*.py")),
         here.parents[1] / "tolerances.py",
+        here.parents[1] / "tuning.py",
     )
     digest = sha256(b"".join(source.read_bytes() for source in sources))
     for name in sorted(imported):

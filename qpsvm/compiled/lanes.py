@@ -200,7 +200,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def primitive(name: str, emit: Callable[..., Any]) -> Any:
-    """A function for kernels, whose code is `emit(builder, native lanes, *arguments)`.
+    """A function for compiled code, whose code is `emit(builder, native lanes, *arguments)`.
 
     It takes C-ordered arrays, numbers and None, and returns the float64 that `emit` does, or 0.
     """

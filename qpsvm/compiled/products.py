@@ -1,4 +1,4 @@
-"""Products with a C-ordered matrix, for kernels, several rows at a time."""
+"""Products with a C-ordered matrix, for compiled code, several rows at a time."""
 
 from typing import Any
 

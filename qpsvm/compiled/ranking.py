@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from qpsvm.compiled.jit import subkernel
+from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.lanes import (
     INDEX,
     SHORT_STRIDE,
@@ -31,7 +31,7 @@ _TAG = (1 << 32) - 1
 LOWEST = -(2.0**1000)
 
 
-@subkernel
+@inlined
 def untag(tagged: float) -> tuple[float, int]:
     """The number, and its position."""
     bits = np.float64(tagged).view(np.int64)

@@ -1,4 +1,4 @@
-"""Vector instructions for kernels, an entry at a time.
+"""Vector instructions for compiled code, an entry at a time.
 
 LLVM's own vectoriser needs long arrays, and may only reorder a sum if it may reorder everything.
 These primitives are fast on the short rows that dominate small problems, and they round the same

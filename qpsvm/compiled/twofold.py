@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.simd import abs_dot, dot, vectorised
 
 
@@ -40,7 +40,7 @@ def affine(
     return Sums(table[0], table[1], table[2])
 
 
-@kernel
+@compiled
 def add_step(values: Floats, tails: Floats, step: Floats) -> None:
     """Add `step` to the numbers values + tails, and lose none of its digits."""
     for i in range(len(values)):
@@ -48,7 +48,7 @@ def add_step(values: Floats, tails: Floats, step: Floats) -> None:
         values[i], tails[i] = two_sum(total, lost + tails[i])
 
 
-@subkernel
+@inlined
 def two_sum(a: float, b: float) -> tuple[float, float]:
     """a + b, and exactly what rounding took off it."""
     total = a + b
@@ -56,13 +56,13 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
     return total, (a - (total - share)) + (b - share)
 
 
-@kernel
+@compiled
 def _dense(matrix: Floats, x: Floats, tails: Floats, table: Floats) -> None:
     for i in range(len(matrix)):
         table[0, i], table[1, i], table[2, i] = twofold_dot(matrix[i], x, tails, table[0, i])
 
 
-@kernel
+@compiled
 def _sparse(
     entries: Floats,
     columns: Array,
@@ -79,7 +79,7 @@ def _sparse(
         table[0, i], table[1, i], table[2, i] = twofold_dot(row, picked[0], picked[1], table[0, i])
 
 
-@subkernel
+@inlined
 def twofold_dot(
     row: Floats, x: Floats, tails: Floats, constant: float
 ) -> tuple[float, float, float]:

@@ -1,4 +1,4 @@
-"""Which backends get a problem, in what order, and what is done about their answers."""
+"""Following a plan: each backend in turn, and what is done about its answer."""
 
 from time import perf_counter
 from typing import NamedTuple
@@ -7,46 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.activeset.reduction.solver import solve_once
-from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
-from qpsvm.dispatch.external import Pose, consult
-from qpsvm.memory import fits_in_memory, require_memory
+from qpsvm.dispatch.consult import Pose, consult
+from qpsvm.dispatch.plan import OWN, Plan
 from qpsvm.qp.certificate import quietly
 from qpsvm.qp.exact.far import is_far
 from qpsvm.qp.exact.finish import finish
-from qpsvm.qp.problem import QP
-from qpsvm.qp.rays import feasibility
+from qpsvm.qp.iterate import Start, start_near
+from qpsvm.qp.rays import blank_conflict, feasibility
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer, Info, Solution
-from qpsvm.qp.stack import Stack, stacked_rows
-from qpsvm.qp.start import Start, start_near
+from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import THIN_PROOF
 
-OWN = "active_set"
 _OPTIMAL = Status.optimal  # An enum is slow to look up.
-# With more variables and a lower share of non-zeros than these, sparse factors are quicker.
-_SMALL, _SPARSE = 500, 0.05
-# Up to this many variables, dense factors are worth trying when the sparse ones have failed.
-_LAST_RESORT = 3000
-# The scaled copies here, and a solver's own matrices and factor, before any fill-in.
-_BYTES_PER_NONZERO = 160
 _POSES = Pose.balanced, Pose.centred, Pose.centred, Pose.as_given
-
-
-class Route(NamedTuple):
-    """The backends to try in turn, how to store the stack, and how to polish their answers."""
-
-    backends: tuple[str | Backend, ...]
-    is_own: bool  # Whether the active-set solver goes first.
-    dense: bool
-    polish: bool
-    # Whether the active-set solver is the quicker way to polish, and whether it is a way at all.
-    quick: bool
-    possible: bool
 
 
 class Result(NamedTuple):
@@ -65,57 +44,36 @@ def check_backend(backend: str | Backend, settings: Settings) -> None:
         check_options(backend, settings.options, ())
 
 
-def choose_route(qp: QP, backend: str | Backend, polish: bool) -> Route:
-    """Resolve "auto", decide whether dense factors are affordable, and refuse what cannot fit."""
-    n, rows = len(qp.q), stacked_rows(qp)
-    fits = fits_in_memory(bytes_needed(n, rows))
-    quick = fits and (n <= _SMALL or _nonzeros(qp) > _SPARSE * n * sum(qp.shape))
-    possible = quick or (fits and n <= _LAST_RESORT)
-    backends: tuple[str | Backend, ...] = (backend,)
-    if backend == "auto":
-        backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
-        backends += (OWN,) if possible and not (quick or polish) else ()
-    is_own = backends[0] == OWN
-    if not is_own:
-        entries = _nonzeros(qp) + rows + n
-        what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
-        require_memory(_BYTES_PER_NONZERO * entries, what, instead)
-    elif not fits:
-        require_room(n, rows)
-    dense = is_own or (quick and not qp.is_sparse)
-    return Route(backends, is_own, dense, polish, quick, possible)
-
-
 def follow(
-    route: Route,
+    plan: Plan,
     stack: Stack,
     settings: Settings,
     start: Start | None,
     own: Answer | None,
     began: float,
 ) -> Solution:
-    """Solve by the route. `own` is the active-set solver's answer, if the route begins with it."""
+    """Solve by the plan. `own` is the active-set solver's answer, if the plan begins with it."""
     first = None
     if own is not None:
         info = OWN, own.status, own.iterations, 0, perf_counter() - began, 0.0
         if own.status is _OPTIMAL:
             return Solution(own, stack.layout, info)
         first = Result(own, Info(*info))
-    best = _try_in_turn(route, stack, settings, start, first)
+    best = _try_in_turn(plan, stack, settings, start, first)
     return Solution(best.answer, stack.layout, best.info)
 
 
 @quietly
 def _try_in_turn(
-    route: Route, stack: Stack, settings: Settings, start: Start | None, first: Result | None
+    plan: Plan, stack: Stack, settings: Settings, start: Start | None, first: Result | None
 ) -> Result:
     """Try each backend until one decides or meets a limit. `first` is the first one's result."""
     best = None
-    for backend in route.backends:
-        result = first or _attempt(backend, route, stack, settings, start)
+    for backend in plan.backends:
+        result = first or _attempt(backend, plan, stack, settings, start)
         if result.answer.status is Status.unbounded:
             result = _confirmed(
-                result, backend, route, stack, settings.after(result.info.iterations)
+                result, backend, plan, stack, settings.after(result.info.iterations)
             )
         best = result if best is None else _better(best, result)
         if best.answer.status is not Status.inaccurate:
@@ -126,7 +84,7 @@ def _try_in_turn(
 
 
 def _attempt(
-    backend: str | Backend, route: Route, stack: Stack, settings: Settings, start: Start | None
+    backend: str | Backend, plan: Plan, stack: Stack, settings: Settings, start: Start | None
 ) -> Result:
     if backend == OWN:
         began = perf_counter()
@@ -135,13 +93,11 @@ def _attempt(
             answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
         )
     best, spent, tried = None, np.zeros(4), start
-    for pose in _POSES if route.polish else (Pose.balanced, Pose.as_given):
+    for pose in _POSES if plan.polish else (Pose.balanced, Pose.as_given):
         if pose is Pose.centred and tried is None:
             continue
-        # Where dense factors are slow, further tries are cheaper than pivoting from a failure.
-        pivots = route.polish and (route.quick or (route.possible and pose is Pose.as_given))
         result = _external(backend, stack, settings.after(int(spent[0])), tried, pose)
-        result = _polished(result, stack, settings, pivots) if route.polish else result
+        result = _polished(result, plan, stack, settings, pose) if plan.polish else result
         best, tried = result if best is None else _better(best, result), result.start
         spent += result.info[2:6]
         if best.answer.status is not Status.inaccurate:
@@ -167,8 +123,8 @@ def _external(
     )
 
 
-def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) -> Result:
-    """The exact finish of another solver's answer. Failing that, ours tries if it `pivots`."""
+def _polished(result: Result, plan: Plan, stack: Stack, settings: Settings, pose: Pose) -> Result:
+    """The exact finish of another solver's answer. Failing that, ours may try."""
     (answer, info, found), began = result, perf_counter()
     if answer.status not in (_OPTIMAL, Status.inaccurate, Status.infeasible):
         return result
@@ -181,13 +137,18 @@ def _polished(result: Result, stack: Stack, settings: Settings, pivots: bool) ->
         if found is not None:
             polished = finish(stack, answer.point, found.binding, settings)
             info = info._replace(route="backend, finish")
-    is_poor = polished.point is not None and is_far(stack, polished.point)
-    if pivots and (is_poor or polished.status is Status.inaccurate):
+    elif proof := blank_conflict(stack):
+        polished = Answer(Status.infeasible, proof=proof)
+    firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
+    is_poor = answer.proof is not None and not firm
+    is_poor |= polished.point is not None and is_far(stack, polished.point)
+    # Where dense factors are slow, further tries are cheaper than pivoting from a failure.
+    is_due = polished.status is Status.inaccurate and (plan.quick or pose is Pose.as_given)
+    if plan.possible and (is_poor or is_due):
         own, info = _solve_own(stack, settings, found), info._replace(route="backend, pivots")
         own.iterations += polished.iterations
         polished = own if own.decided or not polished.decided else polished
     info = info._replace(polish_pivots=polished.iterations, polish_time=perf_counter() - began)
-    firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
     if firm and polished.status is not Status.infeasible:
         return result._replace(info=info)
     return _better(result, Result(polished, info, found))._replace(info=info)
@@ -199,10 +160,10 @@ def _solve_own(stack: Stack, settings: Settings, start: Start | None) -> Answer:
 
 
 def _confirmed(
-    ray: Result, backend: str | Backend, route: Route, stack: Stack, settings: Settings
+    ray: Result, backend: str | Backend, plan: Plan, stack: Stack, settings: Settings
 ) -> Result:
     """A ray proves a problem unbounded only if it is feasible, so find its point nearest to 0."""
-    found = _attempt(backend, route, feasibility(stack, equilibrate(stack)), settings, None).answer
+    found = _attempt(backend, plan, feasibility(stack, equilibrate(stack)), settings, None).answer
     if found.status is Status.optimal:
         return Result(Answer(Status.unbounded, found.point, proof=ray.answer.proof), ray.info)
     return Result(Answer(found.status, proof=found.proof, cause=found.cause), ray.info)
@@ -218,8 +179,3 @@ def _better(earlier: Result, later: Result) -> Result:
     best.answer.cause = earlier.answer.cause.unless(later.answer.cause)
     best.answer.status = later.answer.status
     return best
-
-
-def _nonzeros(qp: QP) -> int:
-    matrices = (M for M in (qp.P, qp.G, qp.A) if M is not None)
-    return sum(M.nnz if sparse.issparse(M) else int(np.count_nonzero(M)) for M in matrices)

@@ -10,7 +10,8 @@ from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
-from qpsvm.dispatch.routing import OWN, check_backend, choose_route, follow
+from qpsvm.dispatch.plan import OWN, plan
+from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.problem import trusted_qp, validated
@@ -72,14 +73,14 @@ def solve_qp(
         _refuse_early(P, (G, A), (lb, ub), backend)
     arrays = {"P": P, "q": q, "G": G, "h": h, "A": A, "b": b, "lb": lb, "ub": ub}
     qp = trusted_qp(**validated(arrays, {}))
-    route = choose_route(qp, backend, polish)
-    stack = Stack.of(qp, route.dense)
+    chosen = plan(qp, backend, polish)
+    stack = Stack.of(qp, chosen.dense)
     start, own = as_start(stack, warm_start), None
-    if route.is_own:
+    if chosen.is_own:
         own = solve_once(stack, settings, start, check_P=True)
     else:
         check_semidefinite(qp.P)
-    return follow(route, stack, settings, start, own, began)
+    return follow(chosen, stack, settings, start, own, began)
 
 
 def _refuse_early(P: Any, matrices: tuple[Any, ...], bounds: tuple[Any, ...], backend: Any) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from qpsvm.arrays import Floats
+from qpsvm.qp.iterate import Start, start_near
 from qpsvm.qp.solution import Solution, binding_duals
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.start import Start, start_near
 from qpsvm.qp.validation import as_vector
 
 

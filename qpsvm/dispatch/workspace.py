@@ -17,15 +17,16 @@ from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.blocked.panels import OutOfTime
-from qpsvm.dispatch.routing import Route, check_backend, choose_route, follow
+from qpsvm.dispatch.plan import Plan, plan
+from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
 from qpsvm.qp.curvature import check_semidefinite
+from qpsvm.qp.iterate import Start
 from qpsvm.qp.problem import QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution
 from qpsvm.qp.stack import KEEP, Stack
-from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_matrix, as_vector, is_plain, uncrossed
 
@@ -43,7 +44,7 @@ class Workspace:
         As for `solve_qp`. The limits apply to each solve.
     """
 
-    _route: Route
+    _plan: Plan
     _stack: Stack
     _solver: Solver | None = None
 
@@ -85,7 +86,7 @@ class Workspace:
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
         with self._lock:
-            # Validation takes longer than a small solve, so a kernel checks plain vectors.
+            # Validation takes longer than a small solve, so compiled code checks plain vectors.
             if (
                 not arrays
                 and (q is KEEP or is_plain(q))
@@ -100,7 +101,7 @@ class Workspace:
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
         with self._lock:
-            plain = self._route.is_own and is_plain(G) and isinstance(h, float)
+            plain = self._plan.is_own and is_plain(G) and isinstance(h, float)
             if not (plain and self._stack.try_append(G, h)):
                 self._validate_and_add(G, h)
             if self._start is not None:
@@ -136,8 +137,8 @@ class Workspace:
             start = self._start if warm_start is None else as_start(stack, warm_start)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))
-            own = self._solve_own(settings, start) if self._route.is_own else None
-            solution = follow(self._route, stack, settings, start, own, began)
+            own = self._solve_own(settings, start) if self._plan.is_own else None
+            solution = follow(self._plan, stack, settings, start, own, began)
             if own is None:
                 self._start = _start_from(stack, solution)
             return solution
@@ -163,21 +164,21 @@ class Workspace:
 
     def _load(self, qp: QP, new_P: bool) -> None:
         """Take on new matrices. Nothing changes until every check has passed."""
-        route, earlier, solver = choose_route(qp, self._backend, self._polish), self._solver, None
-        stack = Stack.of(qp, route.dense, copy=True)
-        if route.is_own and earlier is not None:
+        chosen, earlier, solver = plan(qp, self._backend, self._polish), self._solver, None
+        stack = Stack.of(qp, chosen.dense, copy=True)
+        if chosen.is_own and earlier is not None:
             metric = first_metric(stack, math.inf, check_P=True) if new_P else earlier.metric
             solver = Solver(stack, metric)
             solver.take_over(earlier)
         elif new_P:
             check_semidefinite(qp.P)
-        self._solver, self._route, self._stack = solver, route, stack
+        self._solver, self._plan, self._stack = solver, chosen, stack
 
     def _validate_and_add(self, G: Matrix, h: Any) -> None:
         stack = self._stack
         G = as_matrix("G", G, stack.layout.n)
         h = as_vector("h", h, G.shape[0])
-        if self._route.is_own:
+        if self._plan.is_own:
             if (count := stack.count + len(h)) > stack.capacity:
                 capacity = _room_for(count, stack.layout.n)
                 require_room(stack.layout.n, capacity)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.simd import abs_dot, abs_max, dot, greatest, vectorised
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
@@ -43,8 +43,9 @@ class Certificate(NamedTuple):
     objective_error: float
 
 
-# A point is one array: the fields of Certificate, the objective, x, and a multiplier for each row.
-GAP, RELATIVE_ERROR, EXCESS, X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, X = range(2, 9)
+# A point is one array: a header of the fields of Certificate and the objective, then x, and then a
+# multiplier for each row.
+GAP, RELATIVE_ERROR, EXCESS, X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, HEADER = range(2, 9)
 
 # The lines of the two tables of products. Each TERMS line is the line before it, summed in
 # magnitudes: matrix·x by row; Px and matrixᵀ·multipliers by variable.
@@ -64,7 +65,7 @@ def certify(
 
     Terms that cancel count in full only if these are known to be the `exact` solution, rounded.
     """
-    point = np.concatenate([np.zeros(X), x, multipliers])
+    point = np.concatenate([np.zeros(HEADER), x, multipliers])
     problem = stack.q, stack.rhs, stack.norms, stack.layout.ub, stack.stiffness
     tables, cancellation = products(stack, x, multipliers), 1 / EPS**2 if exact else CANCELLATION
     _judge(*problem, point, *tables, settings.tol, settings.atol, cancellation)
@@ -98,7 +99,7 @@ class Evidence(NamedTuple):
     atol: float
 
 
-@kernel
+@compiled
 def _judge(
     q: Floats,
     rhs: Floats,
@@ -116,7 +117,7 @@ def _judge(
     judge(case, cancellation)
 
 
-@subkernel
+@inlined
 def judge(case: Evidence, cancellation: float) -> None:
     """Fill in the point's certificate and objective."""
     point = case.point
@@ -130,10 +131,10 @@ def judge(case: Evidence, cancellation: float) -> None:
         point[RELATIVE_ERROR] = point[EXCESS] = math.inf
 
 
-@subkernel
+@inlined
 def _scales(case: Evidence) -> tuple[float, float, float]:
     """The sizes of x and of the gradient, and the data's shortest length, which floors both."""
-    extent, slope = abs_max(case.point[X : X + len(case.q)]), abs_max(case.q)
+    extent, slope = abs_max(case.point[HEADER : HEADER + len(case.q)]), abs_max(case.q)
     gradient = 0.0
     for j in range(len(case.q)):
         gradient = max(gradient, abs(case.q[j]) + case.by_variable[CURVATURE_TERMS, j])
@@ -148,7 +149,7 @@ def _nearness(rhs: Any, norm: Any) -> Any:
     return (norm / abs(rhs)).where_positive(abs(rhs))
 
 
-@subkernel
+@inlined
 def _primal_residual(case: Evidence, extent: float) -> float:
     largest, blank = 0.0, blank_row_size(case.rhs)
     usual = abs_max(case.by_row[VALUES][: len(case.rhs)])
@@ -164,7 +165,7 @@ def _primal_residual(case: Evidence, extent: float) -> float:
     return largest
 
 
-@subkernel
+@inlined
 def blank_row_size(rhs: Floats) -> float:
     """What a row of zeros is measured against, since 0 ≤ −1e-17 is common in computed data."""
     largest = 0.0
@@ -175,7 +176,7 @@ def blank_row_size(rhs: Floats) -> float:
     return largest
 
 
-@subkernel
+@inlined
 def _dual_residual(case: Evidence, gradient: float, cancellation: float) -> float:
     largest, table = 0.0, case.by_variable
     for j in range(len(case.q)):
@@ -186,9 +187,12 @@ def _dual_residual(case: Evidence, gradient: float, cancellation: float) -> floa
     return largest
 
 
-@subkernel
+@inlined
 def _gap(case: Evidence, floor: float, cancellation: float) -> float:
-    x, multipliers = case.point[X : X + len(case.q)], case.point[X + len(case.q) :][: len(case.rhs)]
+    x, multipliers = (
+        case.point[HEADER : HEADER + len(case.q)],
+        case.point[HEADER + len(case.q) :][: len(case.rhs)],
+    )
     quadratic = dot(x, case.by_variable[CURVATURE])
     quadratic_terms = abs_dot(x, case.by_variable[CURVATURE_TERMS])
     linear, linear_terms = dot(x, case.q), abs_dot(x, case.q)
@@ -217,7 +221,7 @@ def _deficit(multiplier: Any) -> Any:
     return abs(multiplier) - multiplier
 
 
-@subkernel
+@inlined
 def _weigh(case: Evidence, residual: float, size: float) -> float:
     """Count one residual towards the two ratios, and return its magnitude."""
     point, magnitude, allowed = case.point, abs(residual), case.atol + case.tol * size

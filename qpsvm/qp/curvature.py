@@ -7,7 +7,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.blocked.cholesky import Cholesky
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import dot
 from qpsvm.compiled.twofold import two_sum, twofold_dot
 from qpsvm.errors import InputError
@@ -78,7 +78,7 @@ def is_definite_as_stored(P: Floats) -> bool:
     return all(_add_factor_row(P[i].copy(), factor[0], factor[1], i) for i in range(len(P)))
 
 
-@kernel
+@compiled
 def _add_factor_row(row: Floats, values: Floats, tails: Floats, i: int) -> bool:
     """Row i of the Cholesky factor values + tails. False unless its pivot is positive."""
     for j in range(i + 1):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import LEAST_CURVATURE
 
@@ -117,14 +117,14 @@ def _extent(groups: tuple[Floats, ...], unconstrained: float, quantile: float) -
     return float(max(needed, likely)) if likely < np.inf else 1.0
 
 
-@kernel
+@compiled
 def _divide_into(sums: Floats, counts: Floats) -> None:
     """Overwrite with counts / sums. A sum that is zero, or would overflow that, counts as 1."""
     for i in range(len(sums)):
         sums[i] = counts[i] / (1.0 if sums[i] <= _SMALLEST_SUM else sums[i])
 
 
-@kernel
+@compiled
 def _round_to_powers_of_two(values: Floats) -> None:
     for i in range(len(values)):
         exponent = math.frexp(values[i])[1] - 1

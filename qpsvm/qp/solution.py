@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices
-from qpsvm.qp.certificate import EXCESS, OBJECTIVE, Certificate, X
+from qpsvm.qp.certificate import EXCESS, HEADER, OBJECTIVE, Certificate
 from qpsvm.qp.rays import Proof, RayCertificate
 from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
@@ -84,7 +84,7 @@ class Info(NamedTuple):
     polish_pivots : int
         The active-set solver's iterations after another backend.
     solve_time, polish_time : float
-        Seconds, with any compiling of kernels.
+        Seconds, with any compiling.
     route : str
         "pivots", or "backend" and what followed it.
     """
@@ -126,7 +126,7 @@ class Solution:
     def x(self) -> Floats | None:
         """The (n,) primal point."""
         point = self._answer.point
-        return None if point is None else point[X : X + self._layout.n]
+        return None if point is None else point[HEADER : HEADER + self._layout.n]
 
     @property
     def y(self) -> Floats | None:
@@ -183,7 +183,7 @@ class Solution:
         point, proof = self._answer.point, self._answer.proof
         if proof is not None:
             return proof.vector if self.status is Status.infeasible else None
-        return None if point is None else point[X + self._layout.n :]
+        return None if point is None else point[HEADER + self._layout.n :]
 
     def __repr__(self) -> str:
         return (

@@ -9,7 +9,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.qp.curvature import is_definite, rounding_ridge
 from qpsvm.qp.problem import QP, trusted_qp
-from qpsvm.qp.storage import empty_rows, measure_rows, resized, write_row, write_vectors
+from qpsvm.qp.rows import empty_rows, measure_rows, resized, write_row, write_vectors
 
 # Stands for a vector that is to stay as it is.
 KEEP = np.zeros(0)
@@ -203,7 +203,7 @@ def _joined(blocks: Sequence[Matrix], copy: bool) -> Matrix:
     first = blocks[0]
     if not isinstance(first, np.ndarray):
         return sparse.vstack(blocks, format="csr")
-    # Kernels would be compiled again for an array that is read-only.
+    # Code would be compiled again for an array that is read-only.
     shared = len(blocks) == 1 and not copy and first.flags.carray
     return first if shared else np.concatenate(blocks)
 

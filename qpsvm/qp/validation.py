@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.curvature import count_true, is_nearly_semidefinite
@@ -22,7 +22,7 @@ NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a value is a vector, not empty, that a kernel can take as it is."""
+    """Whether a value is a vector, not empty, that compiled code can take as it is."""
     return (
         type(value) is _ARRAY and value.dtype == _FLOAT and value.strides == (8,) and value.size > 0
     )
@@ -65,7 +65,7 @@ def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
     return matrix
 
 
-@kernel
+@compiled
 def first_refused(values: Floats, allowed: float) -> int:
     """The position of the first value that is neither finite nor `allowed`, or -1."""
     suspects = 0

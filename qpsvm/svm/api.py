@@ -10,6 +10,7 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.memory import require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
+from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.inputs import check_finite, read_flag, read_rows
 from qpsvm.svm.data.labels import encode, read_labels
 from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
@@ -18,10 +19,10 @@ from qpsvm.svm.direct import Suspects, solve_directly
 from qpsvm.svm.fitted.hyperplane import dense
 from qpsvm.svm.fitted.kernels import Kernel, read_kernel
 from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.record import Facts
 from qpsvm.svm.fitting import fit
-from qpsvm.svm.options import check_warm_start, read_backend, read_cost, read_costs
-from qpsvm.svm.plan import DIRECT, plan
-from qpsvm.svm.problem import Problem
+from qpsvm.svm.options import read_backend, read_cost, read_costs, read_warm_start
+from qpsvm.svm.plan import DIRECT, WORKING_SET, Plan, plan
 from qpsvm.svm.progress import ProgressOption
 from qpsvm.svm.proof.witness import find_witness
 from qpsvm.svm.solving.compile import standard_form
@@ -98,19 +99,23 @@ def solve(
         if is_dask_array(X):
             from qpsvm.svm.data.dask_source import DaskSource
 
-            solver = read_backend(backend, polish, settings)
-            return fit(Problem(DaskSource(X, y), intercept), solver, settings, warm_start, progress)
+            solver, lazy = read_backend(backend, polish, settings), DaskSource(X, y)
+            known_rows = int(np.nan_to_num(X.shape[0]))  # Counting them would take a pass.
+            facts: Facts = np.empty(0), None, (known_rows, X.shape[1]), None
+            warm = None if warm_start is None else read_warm_start(warm_start, facts, None)
+            return fit(
+                Problem(lazy, intercept), Plan(WORKING_SET), solver, settings, warm, progress
+            )
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
-    kept, costs = read_costs(classes, signs, C, sample_weight)
-    plain = kernel is None and backend_options is None and kept is signs
-    found, signs = None, kept
-    if plain and plan(rows, C, backend, polish, time_limit, progress) is DIRECT:
-        if warm_start is not None:
-            check_warm_start(warm_start, rows.shape, names, None)
-        found = solve_directly(
-            dense(rows), classes, signs, names, C, costs, intercept, warm_start, settings
-        )
+    signs, costs = read_costs(classes, signs, C, sample_weight)
+    facts, found = (classes, names, rows.shape, C), None
+    warm = None if warm_start is None else read_warm_start(warm_start, facts, kernel)
+    # Only the working-set loop reports progress, and checks that option and the backend's.
+    plain = (progress is None or progress is False) and polish is True and backend_options is None
+    chosen = plan(rows, C, kernel, backend, time_limit if plain else 0.0)
+    if chosen.route is DIRECT:
+        found = solve_directly(dense(rows), signs, costs, intercept, facts, warm, settings)
         if type(found) is Model:
             return found
     source = ArraySource(rows, classes, signs)
@@ -119,7 +124,7 @@ def solve(
         verdict := find_witness(problem.space(False), *found, settings)
     ):
         raise verdict
-    return fit(problem, read_backend(backend, polish, settings), settings, warm_start, progress)
+    return fit(problem, chosen, read_backend(backend, polish, settings), settings, warm, progress)
 
 
 def is_separable(X: Any, y: Any, **options: Any) -> bool:

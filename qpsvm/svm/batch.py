@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import assign, dot
 from qpsvm.compiled.threads import map_in_threads
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
@@ -17,15 +17,15 @@ from qpsvm.svm.data.inputs import read_flag, real_array
 from qpsvm.svm.data.labels import encode, label_array
 from qpsvm.svm.data.large import refuse_unloaded
 from qpsvm.svm.direct import (
-    NO_PIVOT_LIMIT,
     OPTIMAL,
     UNDECIDED,
+    Memory,
     solve_small,
     workspace,
 )
 from qpsvm.svm.fitted.hyperplane import dense
-from qpsvm.svm.plan import is_small, is_wide
-from qpsvm.svm.proof.certificate import bracket, proves
+from qpsvm.svm.plan import direct_pivots, is_small, is_wide
+from qpsvm.svm.proof.checker import bracket, proves
 from qpsvm.tolerances import COARSE
 
 # The first three are indexed by the verdicts of `solve_small`.
@@ -92,9 +92,13 @@ def solve_batch(
 
     def work(block: slice) -> None:
         if settings.seconds_left:
-            inputs = dense(X[block]), signs[block], intercept, settings.tol
-            outputs: tuple[Any, ...] = verdicts[block], *planes[:, block], tuple(numbers[:, block])
-            _solve_each(*inputs, np.empty(0), workspace(count, width, width + intercept), *outputs)
+            data, budget = (
+                (dense(X[block]), signs[block], np.empty(0)),
+                direct_pivots(count, width, False),
+            )
+            results: Any = verdicts[block], *planes[:, block], tuple(numbers[:, block])
+            memory = workspace(count, width, width + intercept)
+            _solve_each(data, intercept, settings.tol, budget, memory, results)
 
     if is_small(count, width) and not is_wide(count, width):
         size = max(_WORK_PER_BLOCK // (count * (width + 2) ** 2), 1)
@@ -144,25 +148,20 @@ def _solve_one(
     return Status.optimal
 
 
-@kernel
+@compiled
 def _solve_each(
-    X: Floats,
-    signs: Signs,
+    data: tuple[Floats, Signs, Floats],
     intercept: bool,
     tol: float,
-    empty: Floats,
-    memory: tuple[Floats, Indices, Floats, Indices],
-    verdicts: Indices,
-    centres: Floats,
-    normals: Floats,
-    numbers: tuple[Floats, ...],
+    budget: int,
+    memory: Memory,
+    results: tuple[Indices, Floats, Floats, tuple[Floats, ...]],
 ) -> None:
-    """`empty` stands for no costs and no start, since kernels do not allocate."""
+    """`empty` stands for no costs and no start, since compiled code does not allocate."""
+    (X, signs, empty), (verdicts, centres, normals, numbers) = data, results
     centre, w = memory[2][: X.shape[2]], memory[2][X.shape[2] : 2 * X.shape[2]]
     for i in range(len(X)):
-        summary = solve_small(
-            X[i], X[i], signs[i], empty, intercept, tol, NO_PIVOT_LIMIT, False, empty, *memory
-        )
+        summary = solve_small((X[i], X[i], signs[i], empty), intercept, tol, budget, empty, memory)
         verdict, _, _, _, offset, norm, lowest, evidence = summary
         gap, violation, _, _, rounding = bracket(lowest, norm, *evidence)
         if verdict == OPTIMAL and (rounding > COARSE or not proves(gap, violation, rounding, tol)):

@@ -1,53 +1,57 @@
 """From validated data to a certified model, or to the error that says why there is none."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from qpsvm.blocked.panels import OutOfTime
 from qpsvm.errors import ConvergenceError, InputError
-from qpsvm.memory import fits_in_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
+from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.precomputed import check_precomputed
 from qpsvm.svm.data.source import ArraySource
-from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.fitted.kernels import Polynomial, Precomputed, anchors_of, is_known_semidefinite
-from qpsvm.svm.fitted.model import Info, Model
+from qpsvm.svm.fitted.expansion import expansion_of
+from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
+from qpsvm.svm.fitted.kernels import Polynomial, Precomputed, anchors_of
+from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.monomials import Lifted, Monomials, feature_count
+from qpsvm.svm.fitted.record import Info
 from qpsvm.svm.losses.survey import Guess, Judged
-from qpsvm.svm.options import read_warm_start
-from qpsvm.svm.plan import LANDMARKS, MONOMIALS, WORKING_SET
-from qpsvm.svm.problem import Problem
+from qpsvm.svm.plan import LANDMARKS, MONOMIALS, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption, Reporter
-from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.backend import ExternalSolver
 from qpsvm.svm.solving.own import ActiveSetSolver
 from qpsvm.svm.spaces.landmarks import find_landmarks
-from qpsvm.svm.spaces.monomials import Lifted, feature_count, monomials_for
 from qpsvm.svm.working_set import Report, Solver
 from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
+from qpsvm.tuning import CROWD, CROWDED_SHARE
 
-# A polynomial kernel's own features serve up to this many, and at once up to this many in all rows.
-_MOST_MONOMIALS, _FEW_NUMBERS = 300, 1 << 21
-# A kernel's working sets are slow to sort out the rows with slack, once those are this many and
-# this share of all. Smaller problems are not worth a look.
-_CROWD, _CROWDED_SHARE, _FEWEST_ROWS = 800, 0.02, 5000
+# The median of about this many rows serves as the monomials' origin.
+_ORIGIN_ROWS = 100
 
 
 def fit(
-    problem: Problem, solver: Solver, settings: Settings, warm_start: Any, progress: ProgressOption
+    problem: Problem,
+    plan: Plan,
+    solver: Solver,
+    settings: Settings,
+    warm: Guess | None,
+    progress: ProgressOption,
 ) -> Model:
     """Run the working-set loop, and return its certified model or raise."""
     problem.source.meter.deadline = settings.deadline
     with np.errstate(all="ignore"), Reporter(progress, problem.source) as reporter:
         fitting = _Fitting(problem, solver, settings, reporter.report)
         try:
-            status = fitting.run(warm_start)
+            status = fitting.run(plan, warm)
             if status != Status.optimal:
                 problem.source.check_finite()
         except OutOfTime:
             status = Status.time_limit
-    model = None if fitting.best is None else _model(fitting.best, problem, solver, fitting.route)
+    facts = problem.source.classes, problem.names, problem.source.shape, problem.C
+    info = Info(solver.name, **vars(solver.tally), route=fitting.route)
+    model = fitting.best and Model.of(fitting.best, facts, info)
     if status != Status.optimal or model is None:
         raise _not_converged(_cause(status, problem, solver, settings), model)
     return model
@@ -63,24 +67,19 @@ class _Fitting:
         self.best: Judged | None = None
         self.route = WORKING_SET
 
-    def run(self, warm_start: Any) -> Status:
-        problem = self.problem
-        count, width = shape = problem.source.shape
-        warm = read_warm_start(warm_start, shape, problem.names, problem.kernel)
+    def run(self, plan: Plan, warm: Guess | None) -> Status:
+        problem, route = self.problem, plan.route
         if isinstance(problem.kernel, Precomputed):
             assert isinstance(problem.source, ArraySource)
             check_precomputed(problem.source)
-        features = feature_count(problem.kernel, width) or np.inf
-        listable = features <= _MOST_MONOMIALS and fits_in_memory(32 * count * features)
-        at_once = listable and (count * features <= _FEW_NUMBERS or self._is_crowded())
-        if at_once and (status := self._on_monomials(warm)):
+        # A warm start is a better one than landmarks would give.
+        if plan.if_crowded and not (warm and plan.if_crowded == LANDMARKS) and self._is_crowded():
+            route = plan.if_crowded
+        if route == MONOMIALS and (status := self._on_monomials(warm)):
             return status
-        route = WORKING_SET
-        if warm is None and not (listable or self.solver.external) and self._is_crowded():
-            warm = self._from_landmarks()
-            route = WORKING_SET if warm is None else LANDMARKS
-        status = self._as_it_is(warm, route)
-        if status == Status.inaccurate and listable and not at_once:
+        start = self._from_landmarks() if route == LANDMARKS else None
+        status = self._as_it_is(start or warm, LANDMARKS if start else WORKING_SET)
+        if status == Status.inaccurate and plan.if_stuck == MONOMIALS != route:
             return self._on_monomials(warm) or status
         return status
 
@@ -93,18 +92,17 @@ class _Fitting:
 
     def _is_crowded(self) -> bool:
         problem, count = self.problem, self.problem.source.shape[0]
-        smooth = problem.kernel is not None and is_known_semidefinite(problem.kernel)
-        if problem.C is None or not smooth or count < _FEWEST_ROWS:
-            return False
         pilot = problem.loop(ActiveSetSolver(), self.settings._replace(max_iter=None), self.report)
-        return pilot.rows_inside() >= max(_CROWD, _CROWDED_SHARE * count)
+        return pilot.rows_inside() >= max(CROWD, CROWDED_SHARE * count)
 
     def _on_monomials(self, warm: Guess | None) -> Status | None:
         """Solve among a polynomial kernel's own features. None if they are out of range."""
         problem, source, kernel = self.problem, self.problem.source, self.problem.kernel
         assert isinstance(source, ArraySource)
         assert isinstance(kernel, Polynomial)
-        monomials = monomials_for(source, kernel, problem.intercept)
+        # With an intercept, the features can be measured from amid the data.
+        some = dense(source.X[source.first_rows(1 + source.shape[0] // _ORIGIN_ROWS)])
+        monomials = Monomials(kernel, problem.intercept * np.append(np.median(some, axis=0), 1.0))
         features = source.mapped(monomials.of, feature_count(kernel, source.shape[1]) or 0)
         if not SMALLEST_FEATURE < max(features.X.max(), -features.X.min()) < LARGEST_FEATURE:
             return None
@@ -117,7 +115,9 @@ class _Fitting:
             if loop.best is not None and isinstance(plane := loop.best.guess.separator, Hyperplane):
                 _, support, alpha, _ = guess = loop.best.guess
                 anchors = anchors_of(kernel, source.X, support)
-                summed = Lifted(monomials, plane).expansion(anchors, alpha * source.signs[support])
+                summed = expansion_of(
+                    Lifted(monomials, plane), anchors, alpha * source.signs[support]
+                )
                 self.best = loop.best._replace(guess=guess._replace(separator=summed))
                 self.route = MONOMIALS
 
@@ -142,24 +142,6 @@ def _among_features(warm: Guess | None, count: int) -> Guess | None:
         return None
     plane = warm.separator.explicit.plane
     return warm._replace(separator=plane) if len(plane.w) == count else None
-
-
-def _model(judged: Judged, problem: Problem, solver: Solver, route: str) -> Model:
-    return Model(
-        separator=judged.guess.separator,
-        classes=problem.source.classes,
-        feature_names=problem.names,
-        shape=problem.source.shape,
-        C=problem.C,
-        support=judged.guess.support,
-        support_alpha=judged.guess.alpha,
-        on_margin=judged.on_margin,
-        inside=judged.inside,
-        inside_slack=judged.slack,
-        objective=judged.objective,
-        certificate=judged.certificate,
-        info=Info(solver.name, **vars(solver.tally), route=route),
-    )
 
 
 def _cause(status: Status, problem: Problem, solver: Solver, settings: Settings) -> str:

@@ -9,11 +9,12 @@ import numpy as np
 from qpsvm.arrays import Array, Floats, Signs
 from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
-from qpsvm.svm.data.inputs import FeatureNames, read_flag, read_weights
+from qpsvm.svm.data.inputs import read_flag, read_weights
 from qpsvm.svm.fitted.kernels import Kernel, Precomputed
 from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.record import Facts
 from qpsvm.svm.losses.survey import Guess
-from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.backend import ExternalSolver
 from qpsvm.svm.solving.own import ActiveSetSolver
 from qpsvm.svm.working_set import Solver
 from qpsvm.tolerances import CLEARLY_OFF_MARGIN
@@ -61,30 +62,24 @@ def read_costs(
     return signs, costs
 
 
-def check_warm_start(
-    model: Any, shape: tuple[int, int], names: FeatureNames, kernel: Kernel | None
-) -> None:
-    """Refuse what is no model of such data."""
+def read_warm_start(model: Any, facts: Facts, kernel: Kernel | None) -> Guess:
+    """An earlier model as a guess, with multipliers such that those at its C are at this one."""
+    _, names, (count, width), C = facts
     if not isinstance(model, Model):
         raise InputError(f"warm_start must be a Model, not {type(model).__name__}")
     if _kind(model.kernel) != _kind(kernel):
         raise InputError(f"warm_start is {_kind(model.kernel)}, but this solve is {_kind(kernel)}")
     # A precomputed matrix gains a column with each row.
-    if not isinstance(kernel, Precomputed) or shape[1] < model.shape[1]:
-        model.check_features(shape[1], names, "for this warm_start, X")
-
-
-def read_warm_start(
-    model: Any, shape: tuple[int, int], names: FeatureNames, kernel: Kernel | None
-) -> Guess | None:
-    """An earlier model as a guess for data of this shape."""
-    if model is None:
-        return None
-    check_warm_start(model, shape, names, kernel)
-    present = model.support < shape[0]
-    # Rows with slack are not free, but a tiny slack may be rounding on a free row.
-    free = len(model.support) - int(np.count_nonzero(model.inside_slack > CLEARLY_OFF_MARGIN))
-    return Guess(model.separator, model.support[present], model.support_alpha[present], free)
+    if not isinstance(kernel, Precomputed) or width < model.shape[1]:
+        model.check_features(width, names, "for this warm_start, X")
+    rows, alpha, free = model.support, model.support_alpha, len(model.support)
+    if model.shape[0] > count:
+        rows, alpha = rows[rows < count], alpha[rows < count]
+    if C and model.C and model.C != C:
+        alpha = alpha / model.C * C
+    if len(model.inside):  # Rows with slack are not free, but a tiny one may be rounding.
+        free -= int(np.count_nonzero(model.inside_slack > CLEARLY_OFF_MARGIN))
+    return Guess(model.separator, rows, alpha, free)
 
 
 def _kind(kernel: Kernel | None) -> str:

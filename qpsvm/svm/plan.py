@@ -1,48 +1,76 @@
 """Which route an SVM takes, from its shape and options alone."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from qpsvm import tuning
 from qpsvm.arrays import Matrix
+from qpsvm.memory import fits_in_memory
+from qpsvm.svm.fitted.kernels import Kernel, is_known_semidefinite
+from qpsvm.svm.fitted.monomials import feature_count
 from qpsvm.svm.options import OWN_BACKENDS
 
-# The values of `info.route`. The last two are working sets too, on features that stand in for a
-# kernel. They depend on a pilot solve, so `fitting` chooses them.
+# The values of `info.route`. The last two are working sets on features that stand in for a kernel.
 DIRECT, WORKING_SET, MONOMIALS, LANDMARKS = "direct", "working set", "monomials", "landmarks"
 
-# Measured break-even points: in numbers held, in multiply-adds to factor, and in rows.
-_MAX_NUMBERS, _MAX_WORK, _MAX_WIDE_NUMBERS, _MAX_SOFT_NUMBERS = 1 << 19, 1 << 26, 1 << 23, 1 << 17
-_MAX_WIDE_ROWS, _MAX_SOFT_ROWS = 150, 1500
-_LONGEST_SECONDS = 1.0
+
+class Plan(NamedTuple):
+    """A route, and the others that may replace it. The working set takes over if one declines.
+
+    `if_crowded` is for when a pilot solve finds many rows with slack, and `if_stuck` for when the
+    working set can prove nothing.
+    """
+
+    route: str
+    if_crowded: str | None = None
+    if_stuck: str | None = None
+
+
+_DIRECT, _WORKING_SET = Plan(DIRECT), Plan(WORKING_SET)
 
 
 def plan(
-    rows: Matrix, C: float | None, backend: Any, polish: Any, seconds: float | None, progress: Any
-) -> str:
-    """The route for a linear SVM in which every row has weight.
+    rows: Matrix, C: float | None, kernel: Kernel | None, backend: Any, patience: float | None
+) -> Plan:
+    """The plan for these rows, of which it reads only the type and the shape.
 
-    The direct route reports no progress, never looks at the clock, and checks no options.
+    `patience` is how many seconds the solve may go without a look at the clock or a report.
     """
-    direct = (
-        type(rows) is np.ndarray
-        and (type(backend) is str and backend in OWN_BACKENDS and polish is True)
-        and (seconds is None or seconds >= _LONGEST_SECONDS)
-        and (progress is None or progress is False)
-        and is_small(len(rows), rows.shape[1], C is not None)
-    )
-    return DIRECT if direct else WORKING_SET
+    (count, width), own = rows.shape, type(backend) is str and backend in OWN_BACKENDS
+    if kernel is None:
+        direct = own and type(rows) is np.ndarray and is_small(count, width, C is not None)
+        quick = patience is None or patience >= _direct_seconds(count, width, C is not None)
+        return _DIRECT if direct and quick else _WORKING_SET
+    piloted = C is not None and count >= tuning.PILOT_ROWS and is_known_semidefinite(kernel)
+    features = feature_count(kernel, width) or np.inf
+    if features > tuning.MOST_MONOMIALS or not fits_in_memory(32 * count * features):
+        return Plan(WORKING_SET, LANDMARKS if piloted and own else None)
+    if count * features <= tuning.FEW_MONOMIAL_NUMBERS:
+        return Plan(MONOMIALS)
+    return Plan(WORKING_SET, MONOMIALS if piloted else None, MONOMIALS)
 
 
 def is_small(count: int, width: int, soft: bool = False) -> bool:
     """Whether the direct route is the quicker one."""
     if is_wide(count, width):
-        return count <= _MAX_WIDE_ROWS and count * width <= _MAX_WIDE_NUMBERS
+        return count <= tuning.DIRECT_WIDE_ROWS and count * width <= tuning.DIRECT_WIDE_NUMBERS
     if soft:
-        return count <= _MAX_SOFT_ROWS and count * width <= _MAX_SOFT_NUMBERS
-    return count * (width + 24) <= _MAX_NUMBERS and count * min(count, width) * width <= _MAX_WORK
+        return count <= tuning.DIRECT_SOFT_ROWS and count * width <= tuning.DIRECT_SOFT_NUMBERS
+    work = count * min(count, width) * width
+    return count * (width + 24) <= tuning.DIRECT_NUMBERS and work <= tuning.DIRECT_WORK
 
 
 def is_wide(count: int, width: int) -> bool:
     """Whether to pivot in the span of the rows, not in their features."""
     return width > 2 * count + 64
+
+
+def direct_pivots(count: int, width: int, soft: bool) -> int:
+    """The most that the direct route takes, which is several times what a solve needs."""
+    return 30 * (min(width, 2 * count + 64) + 6) + 4 * count * soft
+
+
+def _direct_seconds(count: int, width: int, soft: bool) -> float:
+    products = direct_pivots(count, width, soft) * count * (min(count, width) + 8)
+    return 1e-3 + tuning.SECONDS_PER_PRODUCT * (products + count * min(count, width) * width)

@@ -14,7 +14,7 @@ from qpsvm.svm.losses.hard_margin import HardMargin
 from qpsvm.svm.losses.soft_margin import SoftMargin
 from qpsvm.svm.losses.survey import Guess, Judged, Survey
 from qpsvm.svm.proof.witness import Space, find_witness
-from qpsvm.svm.solving.external import ExternalSolver
+from qpsvm.svm.solving.backend import ExternalSolver
 from qpsvm.svm.solving.own import ActiveSetSolver, Trial
 from qpsvm.svm.solving.subproblem import Effort, WorkingSet
 from qpsvm.svm.spaces.linear import LinearSpace

@@ -5,21 +5,23 @@ import pytest
 from scipy import sparse
 
 import qpsvm
+from benchmarks import workloads
 from benchmarks.workloads import separable
 from tests.svm.checks import assert_optimal, problem
 
 X, Y = separable(80, 5)
-WEIGHTS = np.linspace(0.1, 3, len(Y))
+WEIGHTS = np.arange(len(Y)) % 4 / 2
 
 
 @pytest.mark.parametrize("C", [None, 0.5])
 @pytest.mark.parametrize("option", ["sample_weight", "max_iter", "time_limit", "warm_start"])
 def test_an_option_stays_direct(option, C):
-    values = {"sample_weight": WEIGHTS, "max_iter": 500, "time_limit": 5}
+    values = {"sample_weight": WEIGHTS, "max_iter": 500, "time_limit": 0.01}
     value = values.get(option) if option in values else qpsvm.solve(X[:60], Y[:60], C=3)
     model = qpsvm.solve(X, Y, C=C, **{option: value})
     assert model.info.route == "direct"
-    assert_optimal(model, X, Y, (C or np.inf) * (WEIGHTS if option == "sample_weight" else 1))
+    weights = WEIGHTS if option == "sample_weight" else np.ones(len(Y))
+    assert_optimal(model, X, Y, C * weights if C else np.where(weights > 0, np.inf, 0))
 
 
 def test_a_warm_sweep_takes_fewer_pivots_than_a_cold_one():
@@ -47,3 +49,20 @@ def test_a_saved_model_may_lack_its_route(tmp_path):
         entries = {key: saved[key] for key in saved if key != "route"}
     np.savez(path, **entries)
     assert qpsvm.load(path).info.route == ""
+
+
+@pytest.mark.parametrize("C", [None, 1e-3, 10.0])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(90, 7), (40, 500)])
+def test_the_direct_route_and_the_working_set_loop_give_one_model(shape, intercept, C):
+    X, y = workloads.separable(*shape)
+    X -= workloads.SHIFT
+    direct = qpsvm.solve(X, y, C=C, fit_intercept=intercept)
+    looped = qpsvm.solve(X, y, C=C, fit_intercept=intercept, progress=lambda _: None)
+    assert looped.info.route == "working set"
+    assert np.allclose(direct.decision_function(X), looped.decision_function(X), rtol=0, atol=1e-9)
+    assert np.array_equal(direct.support, looped.support)
+    assert np.array_equal(direct.on_margin, looped.on_margin)
+    assert np.allclose(direct.slack, looped.slack, rtol=0, atol=1e-9)
+    assert vars(direct).keys() == vars(looped).keys()
+    assert direct.objective == pytest.approx(looped.objective, rel=1e-9)

@@ -2,14 +2,16 @@
 
 It takes a handful of steps where the pivot loop takes thousands. A proximal term keeps each face
 solvable, and fades as the steps succeed. If they do not, the caller turns to the pivot loop.
+Lower bounds must be 0.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.balance import balanced
-from qpsvm.activeset.blockwise.geometry import Face, GramDual, fitted_shift, violations
+from qpsvm.activeset.blockwise.geometry import Face, Geometry, fitted_shift, violations
+from qpsvm.activeset.start import balanced
+from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
@@ -39,20 +41,20 @@ class BlockResult(NamedTuple):
     iterations: int
 
 
-def rough_answer(dual: GramDual, start: Floats | None) -> BlockResult:
+def rough_answer(dual: Dual[Geometry], start: Floats | None) -> BlockResult:
     """A coarse guess, to tell which rows are near the margin; `inaccurate` if it cannot."""
     search = _Search(dual, start, ROUGH_GOAL)
     status = Status.optimal if search.violations().max() <= _USELESS else Status.inaccurate
     return BlockResult(status, search.multipliers, search.shift, 1)
 
 
-def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> BlockResult:
+def block_pivot(dual: Dual[Geometry], settings: Settings, start: Floats | None) -> BlockResult:
     """Solve from `start`, which need only be near the answer. `inaccurate` means it gave up."""
     search = _Search(dual, start, _FINE_GOAL)
     status, steps = Status.inaccurate, 0
     if _runs_away(dual, search.multipliers, search.floor):
         return BlockResult(status, search.multipliers, search.shift, steps)
-    while steps < _SPARE_STEPS + 2 * dual.geometry.patience and not search.hopeless:
+    while steps < _SPARE_STEPS + 2 * dual.rows.patience and not search.hopeless:
         if limit := settings.limit_reached(steps):
             status = limit
             break
@@ -63,7 +65,7 @@ def block_pivot(dual: GramDual, settings: Settings, start: Floats | None) -> Blo
     return BlockResult(status, search.multipliers, search.shift, steps)
 
 
-def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
+def _runs_away(dual: Dual[Geometry], guess: Floats, weight: float) -> bool:
     """Whether the guess's heaviest rows alone have no solution, as when two labels conflict.
 
     Block steps on thousands of rows would take far longer to find that out.
@@ -72,8 +74,8 @@ def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
         return False
     rows = np.argpartition(guess, -_SUSPECTS)[-_SUSPECTS:]
     try:
-        face = dual.geometry.face(rows, weight, dual.border[rows])
-        move = face.move(np.ones(_SUSPECTS), 0.0, dual.slack)[0]
+        face = dual.rows.face(rows, weight, dual.border[rows])
+        move = face.move(dual.targets[rows], 0.0, dual.leeway)[0]
     except np.linalg.LinAlgError:
         return False
     # Along a ray only the proximal term holds the multipliers back, and none falls.
@@ -81,14 +83,14 @@ def _runs_away(dual: GramDual, guess: Floats, weight: float) -> bool:
 
 
 class _Search:
-    """Feasible multipliers, and their `shortfalls` = 1 − Q·multipliers − shift·border."""
+    """Feasible multipliers, and their `shortfalls` = targets − Q·multipliers − shift·border."""
 
     multipliers: Floats
     shortfalls: Floats
 
-    def __init__(self, dual: GramDual, start: Floats | None, goal: float) -> None:
-        self.dual, self.scale = dual, float(dual.geometry.diagonal.mean())
-        self.weight = dual.geometry.first_weight * self.scale
+    def __init__(self, dual: Dual[Geometry], start: Floats | None, goal: float) -> None:
+        self.dual, self.scale = dual, float(dual.rows.diagonal.mean())
+        self.weight = dual.rows.first_weight * self.scale
         self.floor = MIN_PROXIMAL_WEIGHT * self.scale
         self.face: Face | None = None
         self.shift, self.setbacks = 0.0, 0
@@ -103,7 +105,7 @@ class _Search:
     def hopeless(self) -> bool:
         """Whether steps keep failing, or the multipliers have outgrown what Q can resolve."""
         diverged = not self.multipliers.max() * self.floor <= 1
-        return diverged or self.setbacks > self.dual.geometry.patience
+        return diverged or self.setbacks > self.dual.rows.patience
 
     def step(self) -> bool:
         """Solve on the free rows, then move those that are wrongly placed. True at the optimum."""
@@ -119,9 +121,11 @@ class _Search:
             self._clip(move, _GOOD_GAIN * before)
             return False
         self.multipliers, self.shift = aim, self.shift + shift
-        self.shortfalls = 1 - self.dual.geometry.times(aim) - self.shift * self.dual.border
+        self.shortfalls = (
+            self.dual.targets - self.dual.rows.times(aim) - self.shift * self.dual.border
+        )
         wrongs = self.violations()
-        noise = max(self.dual.slack, EPS * float(np.linalg.norm(self.scale * aim)))
+        noise = max(self.dual.leeway, EPS * float(np.linalg.norm(self.scale * aim)))
         if (worst := wrongs.max()) <= noise:
             return True
         if (free != self._inside()).any() or (wrongs[~free] > noise).any():
@@ -137,9 +141,9 @@ class _Search:
     def _newton_step(self, rows: Indices) -> tuple[Floats, float]:
         dual, move, shift = self.dual, np.zeros(len(self.multipliers)), 0.0
         if len(rows):
-            self.face = self.face or dual.geometry.face(rows, self.weight, dual.border[rows])
+            self.face = self.face or dual.rows.face(rows, self.weight, dual.border[rows])
             imbalance = float(dual.border @ self.multipliers)
-            move[rows], shift = self.face.move(self.shortfalls[rows], imbalance, dual.slack)
+            move[rows], shift = self.face.move(self.shortfalls[rows], imbalance, dual.leeway)
         return move, shift
 
     def _clip(self, move: Floats, goal: float) -> None:
@@ -158,12 +162,12 @@ class _Search:
 
     def _descend(self, goal: float, brief: bool) -> None:
         dual = self.dual
-        self._move_to(dual.geometry.descend(dual, self.multipliers, self.shortfalls, goal, brief))
+        self._move_to(dual.rows.descend(dual, self.multipliers, self.shortfalls, goal, brief))
 
     def _move_to(self, multipliers: Floats) -> None:
         dual = self.dual
         self.multipliers = balanced(multipliers, dual.border, dual.upper)
-        unshifted = 1 - dual.geometry.times(self.multipliers)
+        unshifted = dual.targets - dual.rows.times(self.multipliers)
         self.shift = fitted_shift(dual, self.multipliers, unshifted)
         self.shortfalls = unshifted - self.shift * dual.border
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_max, add, assign, dot
 from qpsvm.qp.settings import Settings
 
@@ -26,14 +26,14 @@ class IterativeFace(NamedTuple):
     allowed: int
     settings: Settings
 
-    def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, leeway: float) -> tuple[Floats, float]:
         product, diagonal, weight, border, gain, allowed, settings = self
         scaling = 1 / (diagonal + weight)
         along = scaling * border / (border @ (scaling * border) or 1.0)
         move, direction, scaled = -imbalance * along, *np.zeros((2, len(border)))
         vectors = (move, shortfalls.copy(), direction, scaled, scaling, along, border)
         size, worst, shift = _advance(*vectors, np.zeros(len(move)), weight, 0.0)
-        goal, enough = gain**2 * size, slack / 2
+        goal, enough = gain**2 * size, leeway / 2
         for _ in range(allowed):
             if not (size > goal and worst > enough and settings.seconds_left):
                 break
@@ -42,7 +42,7 @@ class IterativeFace(NamedTuple):
         return move, shift
 
 
-@kernel
+@compiled
 def _advance(
     move: Floats,
     residual: Floats,

@@ -1,24 +1,25 @@
 """The dual's matrix Q, as block pivoting sees it."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats, Indices
 
 
 class Face(Protocol):
     """The proximal Newton system on some rows, with H = Q[face, face] + weight·I."""
 
-    def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, leeway: float) -> tuple[Floats, float]:
         """Minimise ½xᵀHx − shortfalls·x with border·x = −imbalance; give x and that multiplier.
 
-        The imbalance is only rounding. Shortfalls of `slack` may remain.
+        The imbalance is only rounding. Shortfalls of `leeway` may remain.
         """
 
 
 class Geometry(Protocol):
-    """A positive semidefinite matrix Q.
+    """Rows that are known by their inner products, Q.
 
     `first_weight` is the proximal weight to begin with, relative to the mean of the diagonal.
     `patience` is how many block steps may fall short before another method would be quicker.
@@ -32,7 +33,7 @@ class Geometry(Protocol):
         """Q·weights."""
 
     def descend(
-        self, dual: "GramDual", start: Floats, shortfalls: Floats, goal: float, brief: bool
+        self, dual: "Dual[Geometry]", start: Floats, shortfalls: Floats, goal: float, brief: bool
     ) -> Floats:
         """Descend cheaply from a feasible start, aiming to leave no violation above `goal`."""
 
@@ -40,24 +41,12 @@ class Geometry(Protocol):
         """Prepare to solve on `rows`. Earlier faces lapse. May raise `LinAlgError`."""
 
 
-class GramDual(NamedTuple):
-    """Minimise ½λᵀQλ − Σλ subject to 0 ≤ λ ≤ upper and border·λ = 0. The border may be all zeros.
-
-    Q may include border·borderᵀ, which is 0 on the equality and makes Q definite on a support.
-    """
-
-    geometry: Geometry
-    upper: Floats
-    border: Floats
-    slack: float
-
-
-def violations(dual: GramDual, multipliers: Floats, shortfalls: Floats) -> Floats:
+def violations(dual: Dual[Geometry], multipliers: Floats, shortfalls: Floats) -> Floats:
     """The part of each shortfall that its multiplier is free to mend."""
     return np.maximum(shortfalls * (multipliers < dual.upper), -shortfalls * (multipliers > 0))
 
 
-def fitted_shift(dual: GramDual, multipliers: Floats, shortfalls: Floats) -> float:
+def fitted_shift(dual: Dual[Geometry], multipliers: Floats, shortfalls: Floats) -> float:
     """The equality's multiplier that leaves as many rows wanting to raise it as to lower it."""
     if not dual.border.any():
         return 0.0

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from qpsvm.activeset.blockwise.geometry import Face, GramDual
+from qpsvm.activeset.blockwise.geometry import Face, Geometry
 from qpsvm.activeset.blockwise.pairs import Pairs, descend_on_pairs
 from qpsvm.activeset.factor import add_picked_rows
+from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Floats, Indices
 from qpsvm.blocked.cholesky import Cholesky
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import fill
 from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled
@@ -34,7 +35,7 @@ class Gram:
         return product
 
     def descend(
-        self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
+        self, dual: Dual[Geometry], start: Floats, shortfalls: Floats, goal: float, brief: bool
     ) -> Floats:
         count, signs = len(start), np.where(dual.border < 0, -1.0, 1.0)
         blocked = np.empty((2, count))
@@ -62,13 +63,13 @@ class FactoredFace:
         self.normal = self.factor.forward(border)
         self.along = self.normal / (self.normal @ self.normal or 1.0)
 
-    def move(self, shortfalls: Floats, imbalance: float, slack: float) -> tuple[Floats, float]:
+    def move(self, shortfalls: Floats, imbalance: float, leeway: float) -> tuple[Floats, float]:
         whitened = self.factor.forward(shortfalls)
         shift = float(self.along @ whitened + imbalance * (self.along @ self.along))
         return self.factor.backward(whitened - shift * self.normal), shift
 
 
-@kernel
+@compiled
 def _gather_lower(matrix: Floats, face: Indices, weight: float, block: Floats) -> None:
     for i in range(len(face)):
         row, out = matrix[face[i]], block[i]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.ranking import LOWEST, maximised, untag
 from qpsvm.compiled.simd import vectorised
 from qpsvm.tolerances import MIN_PROXIMAL_WEIGHT
@@ -25,7 +25,7 @@ class Pairs(NamedTuple):
     fall_blocks: Floats
 
 
-@kernel
+@compiled
 def descend_on_pairs(matrix: Floats, rows: Pairs, balanced: bool, goal: float, budget: int) -> bool:
     """Take up to `budget` steps. True once no violation exceeds `goal`.
 
@@ -42,7 +42,7 @@ def descend_on_pairs(matrix: Floats, rows: Pairs, balanced: bool, goal: float, b
     return False
 
 
-@subkernel
+@inlined
 def _best_pair(matrix: Floats, rows: Pairs, goal: float) -> tuple[int, int, float]:
     """The row that gains most from rising, the one to fall with it, and by how much."""
     lead, i = untag(_steepest(rows.slopes, 1.0, rows.rise_blocks))
@@ -57,7 +57,7 @@ def _best_pair(matrix: Floats, rows: Pairs, goal: float) -> tuple[int, int, floa
     return i, j, min(max(length, 0.0), _room(rows, i, 1.0), _room(rows, j, -1.0))
 
 
-@subkernel
+@inlined
 def _best_row(rows: Pairs, goal: float) -> tuple[int, int, float]:
     rising = _steepest(rows.slopes, 1.0, rows.rise_blocks)
     slope, i = untag(max(rising, _steepest(rows.slopes, -1.0, rows.fall_blocks)))
@@ -66,13 +66,13 @@ def _best_row(rows: Pairs, goal: float) -> tuple[int, int, float]:
     return i, i, rows.slopes[i] / rows.diagonal[i]
 
 
-@subkernel
+@inlined
 def _room(rows: Pairs, row: int, sense: float) -> float:
     rising = sense * rows.signs[row] > 0
     return float(rows.upper[row] - rows.multipliers[row] if rising else rows.multipliers[row])
 
 
-@subkernel
+@inlined
 def _move(rows: Pairs, row: int, rise: float) -> float:
     """Move a row, no further than its bounds. Returns the change in its multiplier."""
     before, upper, change = rows.multipliers[row], rows.upper[row], rise * rows.signs[row]

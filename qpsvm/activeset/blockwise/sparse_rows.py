@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 
 from qpsvm.activeset.blockwise.conjugate import IterativeFace
-from qpsvm.activeset.blockwise.geometry import Face, GramDual
+from qpsvm.activeset.blockwise.geometry import Face, Geometry
 from qpsvm.activeset.blockwise.gram import FactoredFace
+from qpsvm.activeset.state import Dual
 from qpsvm.arrays import Array, Floats, Indices, Matrix
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.qp.settings import Settings
 from qpsvm.tolerances import EPS
+from qpsvm.tuning import FACTORED_SPARSE_ROWS
 
 # What conjugate gradients aim for, and may take. These faces change often, so that is little.
 _GAIN, _MAX_ITERATIONS = 0.03, 500
-# Up to this many rows, a face is factored.
-_QUICKER_FACTORED = 128
 # A slow step takes as long for each non-zero as this many dense multiply-adds.
 _WORK_PER_ENTRY, _MOST_PATIENCE = 800, 400
 # All rows are visited once in a few sweeps. The others visit only those off their bounds.
@@ -54,14 +54,15 @@ class SparseRows:
         return scores
 
     def descend(
-        self, dual: GramDual, start: Floats, shortfalls: Floats, goal: float, brief: bool
+        self, dual: Dual[Geometry], start: Floats, shortfalls: Floats, goal: float, brief: bool
     ) -> Floats:
         """Coordinate descent, with the equality's multiplier updated after each sweep."""
         count, multipliers = len(start), start.copy()
         point, bounded = self.image(start), np.isfinite(dual.upper).all()
         box = np.stack([shortfalls + self._scores(point), dual.upper, self.diagonal])
         if not start.any():
-            box[0] = 1 - (_hinge_shift(dual, np.ones(count)) if bounded else 0.0) * dual.border
+            shift = _hinge_shift(dual, dual.targets) if bounded else 0.0
+            box[0] = dual.targets - shift * dual.border
         inside = np.arange(count)
         for sweep in range(_FULL_SWEEP_EVERY if brief else _MAX_SWEEPS):
             full = sweep % _FULL_SWEEP_EVERY == 0
@@ -79,7 +80,7 @@ class SparseRows:
         return multipliers
 
     def face(self, rows: Indices, weight: float, border: Floats) -> Face:
-        if len(rows) <= _QUICKER_FACTORED:
+        if len(rows) <= FACTORED_SPARSE_ROWS:
             chosen = self.rows[rows]
             block = (chosen @ chosen.T).toarray()
             block.flat[:: len(rows) + 1] += weight
@@ -88,7 +89,7 @@ class SparseRows:
         return IterativeFace(product, self.diagonal[rows], weight, border, *limits)
 
 
-def _hinge_shift(dual: GramDual, shortfalls: Floats) -> float:
+def _hinge_shift(dual: Dual[Geometry], shortfalls: Floats) -> float:
     """The equality's multiplier that leaves the least of Σ upperᵢ·max(shortfallᵢ, 0)."""
     if not dual.border.any():
         return 0.0
@@ -99,7 +100,7 @@ def _hinge_shift(dual: GramDual, shortfalls: Floats) -> float:
     return float(kinks[order.take(flat, mode="clip")].mean())
 
 
-@kernel
+@compiled
 def _sweep(
     matrix: Compressed, order: Indices, box: Floats, weights: Floats, point: Floats
 ) -> float:
@@ -115,19 +116,19 @@ def _sweep(
     return largest
 
 
-@kernel
+@compiled
 def _add_rows(matrix: Compressed, rows: Indices, weights: Floats, point: Floats) -> None:
     for i in range(len(rows)):
         _add(matrix, rows[i], weights[i], point)
 
 
-@kernel
+@compiled
 def _score_rows(matrix: Compressed, rows: Indices, point: Floats, scores: Floats) -> None:
     for i in range(len(rows)):
         scores[i] = _score(matrix, rows[i], point)
 
 
-@subkernel
+@inlined
 def _score(matrix: Compressed, row: int, point: Floats) -> float:
     values, columns, starts = matrix
     # Unsigned indices spare numba its check for negative ones.
@@ -138,7 +139,7 @@ def _score(matrix: Compressed, row: int, point: Floats) -> float:
     return score + other
 
 
-@subkernel
+@inlined
 def _add(matrix: Compressed, row: int, weight: float, point: Floats) -> None:
     values, columns, starts = matrix
     if weight != 0:

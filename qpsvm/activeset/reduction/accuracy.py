@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from qpsvm.activeset.factor import add_picked_rows, add_rows, solve_transposed
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import solve_triangle, times
 from qpsvm.compiled.simd import abs_max, add, assign, fill, greatest, vectorised
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
     GAP,
+    HEADER,
     OBJECTIVE,
     OBJECTIVE_ERROR,
     REACTION,
@@ -20,7 +21,6 @@ from qpsvm.qp.certificate import (
     VALUES,
     X_ERROR,
     Evidence,
-    X,
 )
 from qpsvm.tolerances import EPS, LONGEST_PUSH, REFINED, ROUNDING, SURE, SURE_OF_STEP
 
@@ -37,14 +37,14 @@ class Factored(NamedTuple):
     reaches: Floats
 
 
-@subkernel
+@inlined
 def is_sure(case: Evidence, factored: Factored, scratch: Floats) -> bool:
     """Whether a judged iterate needs no exact finish. If so, its errors are filled in.
 
     Each residual, with its own rounding, is carried through the factors of an exact metric.
     """
     point, table, n = case.point, case.by_variable, len(case.q)
-    x, values, terms = point[X : X + n], case.by_row[VALUES], case.by_row[VALUE_TERMS]
+    x, values, terms = point[HEADER : HEADER + n], case.by_row[VALUES], case.by_row[VALUE_TERMS]
     gradient = table[CURVATURE], table[REACTION], table[CURVATURE_TERMS], table[REACTION_TERMS]
     if _untidy_gradient(case.q, *gradient, REFINED) > 0:
         return False
@@ -68,14 +68,14 @@ def is_sure(case: Evidence, factored: Factored, scratch: Floats) -> bool:
     return True
 
 
-@subkernel
+@inlined
 def _carry_rows(case: Evidence, factored: Factored, carried: Floats) -> tuple[float, float, float]:
     """The whitened error from the held rows, that in the objective, and their largest push.
 
     Each row's doubt takes the sign that does the most harm, as in LINPACK's condition estimate.
     """
     active, triangle, scales = factored.active, factored.triangle, factored.scales
-    multipliers, size = case.point[X + len(case.q) :], len(active)
+    multipliers, size = case.point[HEADER + len(case.q) :], len(active)
     squared = loss = forced = 0.0
     fill(carried[:size], 0.0)
     for k in range(size):
@@ -122,7 +122,7 @@ def _weighed_doubt(weight: Any, q: Any, bend: Any, push: Any, *rounding: Any) ->
     return abs(weight) * (abs(q + bend + push) + eps * (abs(q) + bends + pushes))
 
 
-@kernel
+@compiled
 def measure_reaches(whitener: Floats, reaches: Floats) -> None:
     """Fill in the length of each column of a lower triangle."""
     for i in range(len(whitener)):
@@ -136,7 +136,7 @@ def _add_squares(total: Any, x: Any) -> Any:
     return (total + x * x,)
 
 
-@kernel
+@compiled
 def solve_whitened(
     whitener: Floats,
     rows: Floats,

@@ -7,7 +7,7 @@ import numpy as np
 from qpsvm.activeset.inverse import inverse_factor
 from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.scaling import Scaling, equilibrate
@@ -53,7 +53,7 @@ def proximal_metric(P: Floats, scaling: Scaling, weight: float, deadline: float)
     return Metric(np.diag(1 / np.sqrt(unit)), False)  # Only overflow leads here.
 
 
-@kernel
+@compiled
 def is_diagonal(P: Floats) -> bool:
     """Whether a symmetric matrix is."""
     i = len(P) - 1  # The last row nearly always tells.

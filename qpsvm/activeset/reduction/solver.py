@@ -8,8 +8,6 @@ import numpy as np
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
 from qpsvm.activeset.reduction.metric import first_metric, proximal_metric
 from qpsvm.activeset.reduction.round import (
-    BEGIN,
-    BEGIN_NARROW,
     CONVERGED,
     NOISE,
     RAN_AWAY,
@@ -24,16 +22,17 @@ from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
     EXCESS,
+    HEADER,
     REACTION,
     REACTION_TERMS,
     RELATIVE_ERROR,
     VALUES,
-    X,
     quietly,
 )
 from qpsvm.qp.exact.examiner import Known
 from qpsvm.qp.exact.far import is_far
 from qpsvm.qp.exact.finish import finish, meets_atol
+from qpsvm.qp.iterate import Start
 from qpsvm.qp.rays import (
     prove_infeasible,
     prove_unbounded,
@@ -43,7 +42,6 @@ from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer, Cause
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import (
     CANCELLATION,
@@ -86,8 +84,6 @@ class Solver(Runner):
             answer = _Search(self, settings).conclude(outcome)
             if answer.status is _OPTIMAL and not self.metric.exact:
                 answer = self._second_look(answer, settings) or answer
-        if answer.status is _OPTIMAL and self.form.phase == BEGIN:
-            self.form.phase = BEGIN_NARROW
         answer.iterations = self.pivots if self.pivots > 0 else 0
         return answer
 
@@ -151,14 +147,14 @@ class _Search:
     def _finish_best(self) -> Answer | None:
         if self.best is None or self.best is self.tried:
             return None
-        return self._finish(self.best, self.best[X + self.stack.layout.n :] != 0, None)
+        return self._finish(self.best, self.best[HEADER + self.stack.layout.n :] != 0, None)
 
     def _finish(self, point: Floats, binding: Array, known: Known | None) -> Answer | None:
         solver, self.tried = self.solver, self.best
         answer = finish(self.stack, point, binding, self.settings.after(solver.pivots), known)
         solver.pivots += answer.iterations
         if answer.status is _OPTIMAL and answer.iterations and answer.point is not None:
-            x, multipliers = np.split(answer.point[X:], [self.stack.layout.n])
+            x, multipliers = np.split(answer.point[HEADER:], [self.stack.layout.n])
             solver.start_at(Start(x, multipliers, multipliers != 0), solver.metric)
         if answer.point is not None and answer.cause is Cause.tolerance:
             self._record(answer.point)
@@ -183,14 +179,14 @@ class _Search:
 
     def _descend(self, outcome: int) -> Answer | None:
         """Repeat rounds in one metric. None means that they stopped making progress."""
-        form, previous, slow, slack = self.solver.form, math.inf, 0, 0.0
+        form, previous, slow, leeway = self.solver.form, math.inf, 0, 0.0
         for _ in range(_MAX_ROUNDS):
             if outcome == SURE and form.exact:
                 return Answer(_OPTIMAL, form.point.copy())
             if outcome >= CONVERGED:
                 return self._finish_round()
             self._record(form.point)
-            answer, slack = self._weigh_conflict(outcome, slack)
+            answer, leeway = self._weigh_conflict(outcome, leeway)
             if answer is not None:
                 return answer
             limit = self.settings.limit_reached(self.solver.pivots)
@@ -206,7 +202,7 @@ class _Search:
                 if slow > _MAX_SLOW_ROUNDS:
                     break
                 self._jump()
-            previous, outcome = error, self.solver.round(self.settings, slack)
+            previous, outcome = error, self.solver.round(self.settings, leeway)
         near = self.best is not None and self.best[RELATIVE_ERROR] <= NEARLY_OPTIMAL
         return self._finish_best() if near and not self._is_inflated() else None
 
@@ -224,7 +220,7 @@ class _Search:
         if point is None:
             return None
         proof = prove_unbounded(
-            self.stack, scaling, point[X : X + self.stack.layout.n], settings.deadline
+            self.stack, scaling, point[HEADER : HEADER + self.stack.layout.n], settings.deadline
         )
         return None if proof is None else Answer(Status.unbounded, proof=proof)
 
@@ -232,10 +228,10 @@ class _Search:
         if _rank(point) < (_WORST if self.best is None else _rank(self.best)):
             self.best = point.copy()
 
-    def _weigh_conflict(self, outcome: int, slack: float) -> tuple[Answer | None, float]:
-        """The verdict on any rows that a round found in conflict, or a slack that forgives them."""
+    def _weigh_conflict(self, outcome: int, leeway: float) -> tuple[Answer | None, float]:
+        """The verdict on rows that a round found in conflict, or a leeway that forgives them."""
         if outcome not in (INFEASIBLE, RAN_AWAY):
-            return None, slack
+            return None, leeway
         form, certain = self.solver.form, outcome == INFEASIBLE
         ray = (form.state.ray if certain else form.state.multipliers)[: form.count]
         # The far end of a runaway step says nothing of the size of x.
@@ -243,11 +239,11 @@ class _Search:
         if proof := prove_infeasible(
             self.stack, scaling, ray * form.scales, self.settings.deadline
         ):
-            return Answer(Status.infeasible, proof=proof), slack
+            return Answer(Status.infeasible, proof=proof), leeway
         if not certain:
-            return None, slack
+            return None, leeway
         shortfall = ray @ np.where(ray != 0, form.by_row[TARGETS, : form.count], 0.0)
-        return None, 2 * max(slack, float(shortfall))
+        return None, 2 * max(leeway, float(shortfall))
 
     def _jump(self) -> None:
         """Carry on along the last step, to the minimum on that line or to the next row."""

@@ -1,52 +1,44 @@
 """A dense stack in whitened form, with the iterate and the factor that persist between solves."""
 
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from qpsvm.activeset.bulk import factor_in_bulk
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.reduction.accuracy import measure_reaches, solve_whitened
 from qpsvm.activeset.reduction.metric import Metric, is_diagonal
-from qpsvm.activeset.reduction.narrow import blank_directory, most_copies
 from qpsvm.activeset.reduction.round import (
     BEGIN,
-    LOWER,
     MEASURE_AND_BEGIN,
     REACHES,
     ROW_LINES,
     SCALE,
-    TARGETS,
-    UPPER,
     VARIABLE_LINES,
+    Tables,
     advance,
     enrol,
     retire,
 )
 from qpsvm.activeset.state import (
-    CURSOR,
     RESTING,
     SIZE,
     WAITING,
-    Dual,
     State,
     allocate,
     buffer_sizes,
     view_state,
 )
 from qpsvm.arrays import Array, Floats, Indices
-from qpsvm.blocked.cholesky import Cholesky
-from qpsvm.blocked.panels import UNINTERRUPTED, inner_products, times_triangle
+from qpsvm.blocked.panels import UNINTERRUPTED, times_triangle
 from qpsvm.compiled.jit import Bound
 from qpsvm.memory import require_memory
-from qpsvm.qp.certificate import X, quietly
+from qpsvm.qp.certificate import HEADER
 from qpsvm.qp.exact.face import Inverse
 from qpsvm.qp.exact.held import HeldRows
+from qpsvm.qp.rows import empty_rows, resized
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.storage import empty_rows, resized
-
-# Up to this many multiply-adds, a round whitens new rows more quickly than NumPy.
-_LITTLE_WORK = 100_000
+from qpsvm.tuning import WHITENED_IN_A_ROUND
 
 
 def bytes_needed(n: int, count: int) -> int:
@@ -71,8 +63,8 @@ class Whitened:
         How the next round begins.
     budget : int
         The pivots that one call of it may take.
-    invited : bool
-        Whether rows are waiting to join the factor.
+    invited : int
+        How many rows are waiting to join the factor.
     count, whitened : int
         The rows that have room in the arrays, and those of them that are ready for a round.
     quick_rows : int
@@ -88,11 +80,10 @@ class Whitened:
         n, capacity = stack.layout.n, stack.capacity
         self.stack, self.metric, self._diagonal = stack, metric, is_diagonal(stack.P)
         self.whitener, self.exact = metric
-        self.phase, self.invited, self.count, self.whitened = BEGIN, False, 0, 0
-        self.quick_rows = _LITTLE_WORK // (n if self._diagonal else n * n)
-        self._directory = blank_directory(capacity, n)
-        self._rows = empty_rows(capacity + most_copies(capacity, n), n)
-        self._point = np.zeros(X + n + capacity)
+        self.phase, self.invited, self.count, self.whitened = BEGIN, 0, 0, 0
+        self.quick_rows = WHITENED_IN_A_ROUND // (n if self._diagonal else n * n)
+        self._rows = empty_rows(capacity, n)
+        self._point = np.zeros(HEADER + n + capacity)
         self.by_row = np.zeros((ROW_LINES, capacity))
         self.by_variable = np.zeros((VARIABLE_LINES, n))
         measure_reaches(self.whitener, self.by_variable[REACHES])
@@ -102,21 +93,15 @@ class Whitened:
 
     @property
     def x(self) -> Floats:
-        return self.point[X : X + self.stack.layout.n]
+        return self.point[HEADER : HEADER + self.stack.layout.n]
 
     @property
     def multipliers(self) -> Floats:
-        return self.point[X + self.stack.layout.n :]
+        return self.point[HEADER + self.stack.layout.n :]
 
     @property
     def state(self) -> State:
         return view_state(*self._buffers)
-
-    @property
-    def dual(self) -> Dual:
-        """The dual of the latest round."""
-        targets, lower, upper = self.by_row[[TARGETS, LOWER, UPPER], : self.count]
-        return Dual(self._rows[: self.count], targets, lower, upper, False, 0.0)
 
     @property
     def scales(self) -> Floats:
@@ -129,12 +114,12 @@ class Whitened:
         if self.storage is not stack.storage:
             if stack.capacity > self.by_row.shape[1]:
                 self._repack(np.arange(self.count), stack.capacity)
-            problem = stack.P, stack.q, *stack.storage, *stack.layout[1:], stack.stiffness
-            tables = self._rows, self._directory, self.by_row, self.by_variable, self._point
-            metric = self.whitener, self._diagonal
-            self.advance = Bound(advance, *problem, *metric, *tables, *self._buffers)
+            problem = stack.P, stack.q, *stack.storage, stack.layout, stack.stiffness
+            whitened = self.whitener, self._diagonal, self._rows
+            iterate: Any = self.by_row, self.by_variable, self._point, *self._buffers
+            self.advance = Bound(advance, Tables(*problem, *whitened, *iterate))
             self.budget, self.storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
-        self.point, self.count = self._point[: X + len(stack.q) + stack.count], stack.count
+        self.point, self.count = self._point[: HEADER + len(stack.q) + stack.count], stack.count
 
     def whiten(self, deadline: float) -> bool:
         """Get every row ready, as a round does for a few. False if the deadline comes first."""
@@ -151,15 +136,6 @@ class Whitened:
             enrol(rows, matrix, self.x, self.by_row, first, last)
             self.whitened = last
         return True
-
-    @quietly
-    def seat_invited(self, deadline: float) -> int:
-        """Factor invited rows at once where that pays. Returns how many are left to the loop."""
-        self.invited, state = False, self.state
-        state.multipliers[: self.count] = self.multipliers / self.scales
-        state.counters[CURSOR] = 0
-        factor_in_bulk(self.dual, state, deadline)
-        return int(np.count_nonzero(state.places == WAITING))
 
     def keep_rows(self, stack: Stack, kept: Array) -> None:
         """Follow `stack = self.stack.select(kept)`, keeping the factor of the rows that stay."""
@@ -180,23 +156,16 @@ class Whitened:
     def invite(self, chosen: Array) -> None:
         """Have the rows in the mask `chosen` join a factor that is still empty."""
         self.state.places[: self.count][chosen] = WAITING
-        self.invited = True
+        self.invited = int(np.count_nonzero(chosen))
 
     def factored_rows(self) -> Array:
         """A mask of the rows that are in the factor or invited."""
         return np.not_equal(self.state.places[: self.count], RESTING)
 
-    def inverse(self, held: HeldRows, deadline: float) -> Inverse | None:
-        """The metric's solver for the face of `factored_rows`, unless they are nearly dependent."""
+    def inverse(self, held: HeldRows, deadline: float) -> Inverse:
+        """The metric's solver for the face of `factored_rows`."""
         state, n = self.state, self.stack.layout.n
         active, triangle = state.active[: state.counters[SIZE]], state.factor.triangle
-        if self.invited:
-            active = np.flatnonzero(self.factored_rows())
-            try:
-                gram = inner_products(self._rows[active], deadline)
-                triangle = Cholesky(gram, deadline).lower.T.copy()
-            except np.linalg.LinAlgError:
-                return None
         # A bound's entry is a spare one at the end, which stays 0.
         places = np.full(self.count, -1)
         places[held.rows] = np.arange(n, n + len(held.rows))
@@ -225,14 +194,12 @@ class Whitened:
         new.factor.basis[:size] = old.factor.basis[:size]
         new.factor.triangle[:size, :size] = old.factor.triangle[:size, :size]
         new.factor.magnitude[:] = old.factor.magnitude
-        rows = empty_rows(capacity + most_copies(capacity, n), n)
+        rows = empty_rows(capacity, n)
         self._rows.take(sources, 0, rows[:count], "clip")  # Any other mode makes a second copy.
         point = resized(
-            np.append(self._point[: X + n], self._point[X + n + sources]), X + n + capacity
+            np.append(self._point[: HEADER + n], self._point[HEADER + n + sources]),
+            HEADER + n + capacity,
         )
         by_row = resized(self.by_row.T[sources], capacity).T.copy()
-        directory = blank_directory(capacity, n)
         # In one statement, so that Ctrl-C cannot leave buffers of two sizes.
-        vars(self).update(
-            _rows=rows, _directory=directory, _point=point, by_row=by_row, _buffers=buffers
-        )
+        vars(self).update(_rows=rows, _point=point, by_row=by_row, _buffers=buffers)

@@ -16,7 +16,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.blocked.lu import lu_solver
 from qpsvm.blocked.panels import check_deadline
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.twofold import Sums, add_step, affine
 from qpsvm.memory import require_memory
 from qpsvm.qp.scaling import balance_columns, scaled
@@ -29,12 +29,11 @@ from qpsvm.tolerances import (
     TWOFOLD_NOISE,
     UNEVEN_UNITS,
 )
+from qpsvm.tuning import SPARSE_FACE_OVERHEAD, SPARSE_FACE_SHARE
 
 _MAX_STEPS, _MAX_IDLE_STEPS = 60, 2
 # Each pass cuts the drift by the ratio of rounding to the ridge.
 _MAX_PASSES = 3
-# A sparse factor pays under this share of non-zeros, beyond the first so many entries.
-_SPARSE_SHARE, _SPARSE_OVERHEAD = 0.03, 40_000
 
 
 class Inverse(NamedTuple):
@@ -86,7 +85,9 @@ class Face:
         """
         moving = np.flatnonzero(self.moving)
         part = self.matrix if len(moving) == len(self.moving) else self.matrix[moving][:, moving]
-        room = 0 if sparse.issparse(part) else _SPARSE_SHARE * (part.size - _SPARSE_OVERHEAD)
+        room = (
+            0 if sparse.issparse(part) else SPARSE_FACE_SHARE * (part.size - SPARSE_FACE_OVERHEAD)
+        )
         if room > 0 and np.count_nonzero(part) < room:
             part = sparse.csr_array(part)
         signs = np.where(moving < self.n, 1.0, -1.0)
@@ -186,7 +187,7 @@ def _among(
     return solve_all
 
 
-@subkernel
+@inlined
 def _block_sizes(
     n: int, scales: Floats, moving: Array, vector: Floats, power: int
 ) -> tuple[float, float]:
@@ -201,7 +202,7 @@ def _block_sizes(
     return max(first, OTHER_BLOCK * second), max(second, OTHER_BLOCK * first)
 
 
-@kernel
+@compiled
 def _measure(
     n: int,
     scales: Floats,
@@ -228,7 +229,7 @@ def _measure(
     return excess, error, size, change
 
 
-@kernel
+@compiled
 def _clear_noise(
     n: int, scales: Floats, moving: Array, values: Floats, tails: Floats, error: float
 ) -> bool:

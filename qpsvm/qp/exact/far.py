@@ -1,9 +1,9 @@
 """Recognising an optimum so far along a flat direction that a nearer one would serve better."""
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_sum
-from qpsvm.qp.certificate import OBJECTIVE, X
+from qpsvm.qp.certificate import HEADER, OBJECTIVE
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import FAR_BOUND
@@ -11,7 +11,7 @@ from qpsvm.tolerances import FAR_BOUND
 
 def is_far(stack: Stack, point: Floats) -> bool:
     """Whether the rounding in x swamps the objective or a row."""
-    x = point[X : X + stack.layout.n]
+    x = point[HEADER : HEADER + stack.layout.n]
     terms = abs(x) @ (abs(stack.P) @ abs(x) + abs(stack.q))
     swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
         terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
@@ -22,7 +22,7 @@ def is_far(stack: Stack, point: Floats) -> bool:
     )
 
 
-@kernel
+@compiled
 def _dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
     """Whether x is far beyond any row that misses 0. It spares most solves a closer look."""
     reach, found = abs_sum(x) / FAR_BOUND, False

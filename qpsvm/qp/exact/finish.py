@@ -12,14 +12,14 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import OutOfTime
 from qpsvm.compiled.twofold import affine
-from qpsvm.qp.certificate import EXCESS, GAP, X, quietly
+from qpsvm.qp.certificate import EXCESS, GAP, HEADER, quietly
 from qpsvm.qp.exact.examiner import Examiner, Known, Trial
 from qpsvm.qp.exact.held import HeldRows
+from qpsvm.qp.iterate import Start
 from qpsvm.qp.rays import blank_conflict
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer, Cause
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import HEADROOM
 
@@ -42,7 +42,9 @@ def finish(
     if proof := blank_conflict(stack):
         answer = Answer(Status.infeasible, proof=proof)
     else:
-        walk = _Walk(stack, Start(point[X : X + n], point[X + n :], binding), settings)
+        walk = _Walk(
+            stack, Start(point[HEADER : HEADER + n], point[HEADER + n :], binding), settings
+        )
         try:
             answer = walk.run(known)
         except OutOfTime:

@@ -14,7 +14,7 @@ from qpsvm.svm.data.labels import is_missing, label_array
 from qpsvm.svm.data.nearest import Nearest, merged, nearest_in_block
 from qpsvm.svm.data.source import finite_scores
 from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.proof.checker import Separator
 from qpsvm.svm.proof.doubt import score_doubt
 
 

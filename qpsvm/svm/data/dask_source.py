@@ -35,7 +35,7 @@ from qpsvm.svm.data.large import is_dask_array, refuse_unloaded
 from qpsvm.svm.data.meter import Meter
 from qpsvm.svm.data.nearest import Nearest
 from qpsvm.svm.data.source import ArraySource, Rows
-from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.proof.checker import Separator
 from qpsvm.tolerances import REPEATED_VALUE
 
 # A pass brings back about this many numbers at most, and one row in `_THINNING`,

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qpsvm.arrays import Array, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
 
 # The usual labels take one compiled pass, where NumPy's five would be half of a tiny solve.
@@ -79,7 +79,7 @@ def encode(labels: Array) -> tuple[Array, Signs]:
     refuse_labels(labels)
 
 
-@kernel
+@compiled
 def _encode_numbers(labels: Array, classes: Array, signs: Signs) -> bool:
     first = other = labels[0]
     for i in range(len(labels)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.tolerances import RESERVE_DOUBT
 
@@ -64,7 +64,7 @@ def _ranked(scores: Floats, rank: int) -> float:
     return float(scores[rank])
 
 
-@kernel
+@compiled
 def _count_under(scores: Floats, cut: float) -> int:
     size = 0
     for i in range(len(scores)):
@@ -72,7 +72,7 @@ def _count_under(scores: Floats, cut: float) -> int:
     return size
 
 
-@kernel
+@compiled
 def _list_under(
     scores: Floats,
     first_row: int,
@@ -110,7 +110,7 @@ def lowest(found: Nearest, count: int) -> Nearest:
     return Nearest(rows[:count], scores[:count], found.on_margin, found.doubt)
 
 
-@kernel
+@compiled
 def _list_lowest(rows: Indices, scores: Floats, cut: float, kept: Indices, low: Floats) -> None:
     """Fill the lists, which have one spare place, with the rows under `cut` and the first at it."""
     ties, size = len(kept) - 1 - _count_under(scores, np.nextafter(cut, -np.inf)), np.uint64(0)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.jit import kernel, subkernel
+from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.threads import blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.data.source import ArraySource
@@ -60,7 +60,7 @@ def _fault(K: Matrix, i: int, j: int, roots: Floats, noise: float) -> str:
     return f"not positive semidefinite: {entry}, and {limit}"
 
 
-@kernel
+@compiled
 def _first_fault(values: Array, mirrored: Array, left: Floats, right: Floats, noise: float) -> int:
     """The flat position of an entry that is asymmetric, too large or not finite, or -1."""
     for i in range(len(values)):
@@ -73,7 +73,7 @@ def _first_fault(values: Array, mirrored: Array, left: Floats, right: Floats, no
     return -1
 
 
-@subkernel
+@inlined
 def _is_valid(value: float, mirrored: float, limit: float, noise: float) -> bool:
     symmetric = abs(value - mirrored) <= ASYMMETRY * limit + noise
     return symmetric & (abs(value) <= (1 + INDEFINITE) * limit + noise)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import centred_times
 from qpsvm.compiled.threads import WORTH_A_THREAD, blocks, map_in_threads
 from qpsvm.errors import InputError
@@ -26,7 +26,7 @@ from qpsvm.svm.data.nearest import (
     under_cut,
 )
 from qpsvm.svm.fitted.hyperplane import Hyperplane, is_readable
-from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.proof.checker import Separator
 from qpsvm.svm.proof.doubt import score_doubt
 
 Result = TypeVar("Result")
@@ -122,7 +122,7 @@ def sample(count: int, stride: int) -> Indices:
     return runs.ravel()
 
 
-@kernel
+@compiled
 def _place_runs(runs: Indices, count: int, stride: int) -> None:
     cells, run = runs.shape
     for cell in range(cells):
@@ -165,7 +165,7 @@ def rows_of(X: Matrix, which: slice | Indices) -> Matrix:
     return columns.T
 
 
-@kernel
+@compiled
 def _gather_columns(columns: Array, rows: Indices, out: Array) -> None:
     for j in range(len(columns)):
         column, line = columns[j], out[j]
@@ -301,7 +301,7 @@ class ArraySource:
         return scores, radius, score_doubt(separator, self.X, which, scores, radius)
 
 
-@kernel
+@compiled
 def _score_in_place(
     X: Array,
     signs: Signs,
@@ -329,7 +329,7 @@ def _score_in_place(
     return math.sqrt(squared) if finite else np.nan
 
 
-@kernel
+@compiled
 def _sign(scores: Floats, signs: Signs) -> None:
     for i in range(len(scores)):
         scores[i] = scores[i] * signs[i] if signs[i] else np.inf

@@ -8,12 +8,12 @@ from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import centred_times
 from qpsvm.compiled.simd import add, add_four_with_terms, fill, vectorised
 from qpsvm.compiled.threads import blocks
 
-# Rows that kernels cannot read in place are copied this many numbers at a time, to stay in cache.
+# Rows that cannot be read in place are copied this many numbers at a time, to stay in cache.
 COPY_BLOCK = 1 << 17
 # Sums are built this many at a time, to stay in the nearest cache.
 _STRIP = 1024
@@ -78,7 +78,7 @@ def dense(X: Matrix) -> Floats:
 
 
 def is_readable(X: Array) -> bool:
-    """Whether kernels can read its numbers as they are."""
+    """Whether compiled code can read its numbers as they are."""
     return X.dtype in (np.float64, np.float32) and X.flags.aligned
 
 
@@ -108,7 +108,7 @@ def weighted_sum(
     return total, terms
 
 
-@kernel
+@compiled
 def accumulate(
     X: Array, rows: Indices, weights: Floats, centre: Floats, total: Floats, terms: Floats
 ) -> None:
@@ -122,7 +122,7 @@ def accumulate(
         add_four_with_terms(total, terms, centre, p, a, q, b, r, c, s, d)
 
 
-@kernel
+@compiled
 def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Floats) -> float:
     """Evaluate a hyperplane on C-ordered rows, and return their radius about its centre."""
     squared = centred_times(scores, X, centre, w, None)
@@ -130,7 +130,7 @@ def score_rows(X: Array, centre: Floats, w: Floats, offset: float, scores: Float
     return math.sqrt(squared)
 
 
-@kernel
+@compiled
 def _score_columns(
     span: Array, step: int, centre: Floats, w: Floats, offset: float, scores: Floats, spare: Floats
 ) -> float:

@@ -1,26 +1,24 @@
-"""Kernels, and the separator that they give."""
+"""Kernels, and their values a block at a time."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.exponential import exponentiate
-from qpsvm.compiled.jit import kernel as compiled
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import squared_distance
 from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
-from qpsvm.svm.data.inputs import check_finite, read_rows, real_array
+from qpsvm.svm.data.inputs import read_rows, real_array
 from qpsvm.svm.fitted.hyperplane import dense
 from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
-
-if TYPE_CHECKING:
-    from qpsvm.svm.spaces.monomials import Lifted
+from qpsvm.tuning import DENSE_KERNEL_WIDTH
 
 Kernel = Callable[[Matrix, Matrix], Floats]
 # Writes the kernel between some rows and fixed anchors into its second argument, a C-ordered array.
@@ -30,8 +28,6 @@ _Extender = Callable[[Matrix, float, int], tuple[Matrix, Floats]]
 
 # Kernel values are computed 2 MB at a time, to stay in cache, but for enough rows to suit BLAS.
 _BLOCK, _FEWEST_ROWS = 1 << 18, 128
-# Sparse rows up to this wide are multiplied as dense blocks, where BLAS more than makes up for it.
-_DENSE_WIDTH = 1024
 # Slicing sparse rows is slow, so this many numbers are made dense together.
 _DENSE_AT_ONCE = 1 << 22
 
@@ -62,7 +58,7 @@ class RBF:
             _multiply(extended(A, 2 * self.gamma, -1)[0], right, out)
             if largest > LARGE_EXPONENT:
                 i, j = np.nonzero(out > VANISHING_EXPONENT - 4 * ROUNDING * largest)
-                for pairs in blocks(len(i), _BLOCK // min(A.shape[1], _DENSE_WIDTH)):
+                for pairs in blocks(len(i), _BLOCK // min(A.shape[1], DENSE_KERNEL_WIDTH)):
                     out[i[pairs], j[pairs]] = -self.gamma * squared_lengths(
                         A[i[pairs]] - B[j[pairs]]
                     )
@@ -187,42 +183,6 @@ def filler(kernel: Kernel, anchors: Matrix) -> Filler:
     return fill
 
 
-class Expansion(NamedTuple):
-    """The function Σ coefficientsᵢ K(x, anchorᵢ) + offset.
-
-    `norm` is its length in feature space, and `largest` bounds the kernel among the anchors.
-    `explicit` is the same function in the kernel's own features, which is quicker and holds more
-    digits. Only a finished model has it.
-    """
-
-    kernel: Kernel
-    anchors: Matrix
-    coefficients: Floats
-    offset: float
-    norm: float
-    largest: float
-    explicit: "Lifted | None" = None
-
-    def scaled(self, factor: float) -> "Expansion":
-        """This function times `factor`."""
-        return self._replace(
-            coefficients=factor * self.coefficients,
-            offset=factor * self.offset,
-            norm=factor * self.norm,
-            explicit=None,
-        )
-
-    def scores(self, X: Matrix) -> Floats:
-        """Its value at each row, or NaN throughout if X is not finite."""
-        try:
-            check_finite(X)  # A kernel may hide an infinity, or never read it.
-        except InputError:
-            return np.full(X.shape[0], np.nan)
-        if self.explicit is not None:
-            return self.explicit.scores(X)
-        return kernel_product(self.kernel, X, self.anchors, self.coefficients) + self.offset
-
-
 def _check_gamma(gamma: Any) -> None:
     if not isinstance(gamma, Real) or not 0 < float(gamma) < math.inf:
         raise InputError(f"gamma must be a positive, finite number, not {gamma!r}")
@@ -230,7 +190,7 @@ def _check_gamma(gamma: Any) -> None:
 
 def operand(rows: Matrix) -> Matrix:
     """Rows as RBF and Polynomial multiply them."""
-    wide = sparse.issparse(rows) and rows.shape[1] > _DENSE_WIDTH
+    wide = sparse.issparse(rows) and rows.shape[1] > DENSE_KERNEL_WIDTH
     return sparse.csr_array(rows, dtype=np.float64) if wide else dense(rows)
 
 

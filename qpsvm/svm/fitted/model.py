@@ -1,10 +1,10 @@
 """The fitted classifier."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,75 +16,13 @@ from qpsvm.svm.data.inputs import FeatureNames, read_rows
 from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.data.source import finite_scores, map_in_waves, rows_of
 from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.proof.certificate import Certificate, Separator
+from qpsvm.svm.fitted.record import Record
+from qpsvm.svm.fitted.storage import read, write
+from qpsvm.svm.proof.checker import Separator
 
 
-class Info(NamedTuple):
-    """Who did what. Times are in seconds, and leave out the passes over the data.
-
-    Attributes
-    ----------
-    backend, backend_status : str
-        The solver, and its own last word on a working set.
-    iterations : int
-        The backend's iterations over all working sets.
-    polish_pivots : int
-        The active-set steps that followed an external backend's.
-    compile_time, solve_time, polish_time : float
-    route : str
-        The way that the solve went. It is empty for a saved model that does not say.
-    """
-
-    backend: str
-    backend_status: str
-    iterations: int
-    polish_pivots: int
-    compile_time: float
-    solve_time: float
-    polish_time: float
-    route: str
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A maximum-margin classifier with its certificate.
-
-    Attributes
-    ----------
-    separator : Hyperplane or Expansion
-        The decision function.
-    classes : (2,) array
-        The sorted labels. The second is the positive class.
-    feature_names : tuple of str, or None
-        The columns of the frame that it was fitted on.
-    shape : (int, int)
-        The shape of the training data.
-    C : float or None
-    support, support_alpha : (k,) arrays
-        The sorted rows with a positive multiplier, and those multipliers.
-    on_margin : int array
-        The sorted rows on an edge of the street. For a Dask X with very many such rows, it is a
-        lazy Dask array.
-    inside, inside_slack : arrays
-        The sorted rows with positive hinge slack, and that slack.
-    objective : float
-    certificate : Certificate
-    info : Info
-    """
-
-    separator: Separator
-    classes: Array
-    feature_names: FeatureNames
-    shape: tuple[int, int]
-    C: float | None
-    support: Indices
-    support_alpha: Floats
-    on_margin: Indices
-    inside: Indices
-    inside_slack: Floats
-    objective: float
-    certificate: Certificate
-    info: Info
+class Model(Record):
+    """A maximum-margin classifier with its certificate. `Record` describes its fields."""
 
     @property
     def w(self) -> Floats:
@@ -161,9 +99,7 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a versioned `.npz` file, for `qpsvm.load`."""
-        from qpsvm.svm.fitted.storage import save
-
-        save(replace(self, on_margin=np.asarray(self.on_margin)), path)
+        write(replace(self, on_margin=np.asarray(self.on_margin)), path)
 
     def check_features(self, width: int, names: FeatureNames, what: str = "X") -> None:
         """Raise InputError unless these are the features that the model was fitted on."""
@@ -222,6 +158,17 @@ class Model:
             f"{len(self.support)} support vectors of {self.shape[0]} rows × {self.shape[1]} "
             f"features, gap={self.certificate.gap:.1e}, backend={self.info.backend!r}>"
         )
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is unpickled or run.
+
+    Raises
+    ------
+    InputError
+        If the file is truncated, damaged, not a model, or from a newer qpsvm.
+    """
+    return Model(**vars(read(path)))
 
 
 def _labels(classes: Array, scores: Floats) -> Array:

@@ -14,17 +14,18 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Indices, Matrix
 from qpsvm.errors import InputError
+from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.fitted.kernels import RBF, Expansion, Kernel, Polynomial, Precomputed
-from qpsvm.svm.fitted.model import Info, Model
-from qpsvm.svm.proof.certificate import Certificate, Separator
-from qpsvm.svm.spaces.monomials import Lifted, Monomials, feature_count
+from qpsvm.svm.fitted.kernels import RBF, Kernel, Polynomial, Precomputed
+from qpsvm.svm.fitted.monomials import Lifted, Monomials, feature_count
+from qpsvm.svm.fitted.record import Info, Record
+from qpsvm.svm.proof.checker import Certificate, Separator
 
 FORMAT = "qpsvm-model"
 VERSION = 1
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def write(model: Record, path: str | os.PathLike[str]) -> None:
     """Write `model` to exactly `path`. A failure leaves any file that was there untouched.
 
     Raises
@@ -44,14 +45,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         raise
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is unpickled or run.
-
-    Raises
-    ------
-    InputError
-        If the file is truncated, damaged, not a model, or from a newer qpsvm.
-    """
+def read(path: str | os.PathLike[str]) -> Record:
+    """What `write` wrote, or InputError."""
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         try:
@@ -63,7 +58,7 @@ def load(path: str | os.PathLike[str]) -> Model:
                 f"{name} is not a qpsvm model, or is truncated or damaged: {error}"
             ) from error
     if foreign:
-        raise InputError(f"{name} is not a qpsvm model: Model.save did not write this archive")
+        raise InputError(f"{name} is not a qpsvm model: Record.save did not write this archive")
     try:
         version = entries.integer("version")
         if version == VERSION:
@@ -132,7 +127,7 @@ def _kernel_entries(kernel: Any) -> dict[str, Any]:
     )
 
 
-def _data_entries(model: Model) -> dict[str, Any]:
+def _data_entries(model: Record) -> dict[str, Any]:
     if model.classes.dtype.hasobject:
         raise InputError(
             f"the labels {model.classes.tolist()!r} cannot be saved without pickle; "
@@ -154,7 +149,7 @@ def _data_entries(model: Model) -> dict[str, Any]:
     }
 
 
-def _report_entries(model: Model) -> dict[str, Any]:
+def _report_entries(model: Record) -> dict[str, Any]:
     certificate, info = model.certificate, model.info
     lower, upper = certificate.margin_lower, certificate.margin_upper
     return {
@@ -211,7 +206,7 @@ class _Entries(dict[str, Any]):
         return str(self.array(key, "U"))
 
 
-def _read_model(entries: _Entries) -> Model:
+def _read_model(entries: _Entries) -> Record:
     count, width = entries.array("shape", "i", 2).tolist()
     names = tuple(entries.array("feature_names", "U", None).tolist())
     if len(names) not in (0, width):
@@ -223,7 +218,7 @@ def _read_model(entries: _Entries) -> Model:
     )
     lower, upper = entries.array("margin_bounds", "f", None).tolist() or (None, None)
     compile_time, solve_time, polish_time = entries.finite("times", 3).tolist()
-    return Model(
+    return Record(
         separator=_read_separator(entries, width),
         classes=entries.array("classes", "biufmMSUV", 2),
         feature_names=names or None,

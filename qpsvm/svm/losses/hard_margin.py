@@ -8,7 +8,7 @@ from qpsvm.svm.data.nearest import Nearest, lowest
 from qpsvm.svm.data.source import Source
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
 from qpsvm.svm.losses.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.svm.proof.certificate import (
+from qpsvm.svm.proof.checker import (
     Certificate,
     hard_certificate,
     measured,

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import dot
 from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.svm.losses.survey import Guess, Judged, Survey, evidence_for, margin_band
-from qpsvm.svm.proof.certificate import DualEvidence, measured, soft_certificate
+from qpsvm.svm.proof.checker import DualEvidence, measured, soft_certificate
 from qpsvm.svm.solving.subproblem import Pool, WorkingSet
-from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, PLATEAU, SCORE_SLACK
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, PLATEAU, SCORE_LEEWAY
 
 _COVERING_ROWS = 1000
 
@@ -141,7 +141,7 @@ class SoftMargin:
             Guess(separator, support, alpha, guess.free), self.source, self.intercept
         ).doubting(doubt)
         flat = separator.offset * signs
-        if evidence.vanishes and np.abs(scores - flat)[signs != 0].max() <= SCORE_SLACK:
+        if evidence.vanishes and np.abs(scores - flat)[signs != 0].max() <= SCORE_LEEWAY:
             # w is all rounding, and would put the boundary anywhere.
             scores[signs != 0] = flat[signs != 0]
             if isinstance(separator, Hyperplane):
@@ -167,7 +167,7 @@ def judge_hinge(
     return Judged(guess, certificate, objective, on_margin, inside, slack[inside])
 
 
-@kernel
+@compiled
 def _hinge(
     scores: Floats, on_margin: Indices, costs: Floats, noise: float, slack: Floats
 ) -> tuple[float, float]:

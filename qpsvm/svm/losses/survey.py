@@ -7,7 +7,7 @@ import numpy as np
 
 from qpsvm.arrays import NO_ROWS, Floats, Indices
 from qpsvm.svm.data.source import Source
-from qpsvm.svm.proof.certificate import Certificate, DualEvidence, Separator, dual_evidence
+from qpsvm.svm.proof.checker import Certificate, DualEvidence, Separator, dual_evidence
 from qpsvm.svm.solving.subproblem import WorkingSet
 from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, ON_MARGIN
 

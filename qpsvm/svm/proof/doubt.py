@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Indices, Matrix
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_centred_dot
 from qpsvm.compiled.threads import blocks
 from qpsvm.svm.fitted.hyperplane import COPY_BLOCK, Hyperplane, dense
-from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.proof.checker import Separator
 from qpsvm.tolerances import NEGLIGIBLE_DOUBT, ROUNDING
 
 
@@ -50,7 +50,7 @@ def _sparse_doubt(plane: Hyperplane, X: Matrix, scores: Floats) -> float:
     return float(ROUNDING * sizes.max(where=scores - ROUNDING * sizes < 1, initial=0.0))
 
 
-@kernel
+@compiled
 def dense_doubt(
     X: Floats, scores: Floats, centre: Floats, w: Floats, offset: float, bound: float
 ) -> float:

@@ -8,7 +8,7 @@ from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.twofold import affine
 from qpsvm.svm.fitted.hyperplane import dense
 from qpsvm.svm.fitted.kernels import RBF, Polynomial, evaluate
-from qpsvm.svm.proof.certificate import balance_classes
+from qpsvm.svm.proof.checker import balance_classes
 from qpsvm.svm.spaces.kernel import KernelSpace
 from qpsvm.tolerances import KERNEL_COINCIDENT, RESOLVED_EIGENVALUE
 

@@ -13,11 +13,11 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.data.source import Rows
 from qpsvm.svm.fitted.hyperplane import dense, weighted_sum
-from qpsvm.svm.proof.certificate import DualEvidence, balance_classes, means_coincide, weigh
+from qpsvm.svm.proof.checker import DualEvidence, balance_classes, means_coincide, weigh
 from qpsvm.svm.proof.kernel_witness import kernel_witness
 from qpsvm.svm.spaces.kernel import KernelSpace
 from qpsvm.svm.spaces.linear import LinearSpace
-from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, SCORE_SLACK
+from qpsvm.tolerances import NEGLIGIBLE_COEFFICIENT, SCORE_LEEWAY
 
 Space = LinearSpace | KernelSpace
 
@@ -94,9 +94,8 @@ def _equilibrated_ray(fetched: Rows, intercept: bool, settings: Settings) -> Flo
     block = np.column_stack([block / typical, np.ones((count, int(intercept)))])
     shrinks = 1 / np.maximum(np.abs(block).max(axis=1), 1.0)
     rows = dense(block * (shrinks * fetched.signs)[:, None])
-    dual = Dual(
-        rows, np.ones(count), np.zeros(count), np.full(count, np.inf), intercept, SCORE_SLACK
-    )
+    bounds = np.zeros(count), np.full(count, np.inf)
+    dual = Dual(rows, np.ones(count), *bounds, intercept * rows[:, -1], SCORE_LEEWAY)
     result = pivot_from(dual, settings._replace(max_iter=None), None)
     return shrinks * result.multipliers if result.status == Status.infeasible else np.zeros(count)
 

@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.activeset.balance import balanced
 from qpsvm.activeset.blockwise.block import block_pivot, rough_answer
-from qpsvm.activeset.blockwise.geometry import GramDual
+from qpsvm.activeset.blockwise.geometry import Geometry
 from qpsvm.activeset.dual import DualResult, pivot_from, solve_dual
-from qpsvm.activeset.state import Dual
+from qpsvm.activeset.start import balanced, snap_to_bounds
+from qpsvm.activeset.state import Dual, Rows
 from qpsvm.arrays import Floats
-from qpsvm.compiled.jit import kernel
-from qpsvm.compiled.simd import abs_sum
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
-from qpsvm.svm.proof.certificate import Separator
-from qpsvm.svm.solving.subproblem import NARROW, Effort, WorkingSet
+from qpsvm.svm.proof.checker import Separator
+from qpsvm.svm.solving.subproblem import Effort, WorkingSet
 from qpsvm.svm.spaces.forms import (
     DenseForm,
     Form,
@@ -26,7 +24,8 @@ from qpsvm.svm.spaces.forms import (
     SparseForm,
     far_row_shrinks,
 )
-from qpsvm.tolerances import EPS, FAR_CLEARANCE, NEGLIGIBLE_MULTIPLIER, SCORE_SLACK, SNAPPED_COST
+from qpsvm.tolerances import EPS, FAR_CLEARANCE, SCORE_LEEWAY
+from qpsvm.tuning import PIVOTED_SIZE
 
 
 class Trial(NamedTuple):
@@ -76,14 +75,14 @@ class ActiveSetSolver:
         return trial
 
 
-def pivot_slack(tol: float) -> float:
+def pivot_leeway(tol: float) -> float:
     """The violation that a row inside the working set may keep."""
-    return min(SCORE_SLACK, tol / 20)
+    return min(SCORE_LEEWAY, tol / 20)
 
 
 def exact_accuracy(tol: float) -> float:
     """The violation that a row outside the working set may keep, when answers are exact."""
-    return 10 * pivot_slack(tol)
+    return 10 * pivot_leeway(tol)
 
 
 def solve_exactly(
@@ -97,7 +96,7 @@ def solve_exactly(
                 return _among_far_rows(form, working, features, shrinks, settings)
         return _by_pivots(form, working, pivot_from, settings, None)
     matrix_free, steps = isinstance(form, SparseForm), 0
-    few = len(working.signs) <= NARROW and effort <= Effort.QUICK
+    few = len(working.signs) <= PIVOTED_SIZE and effort <= Effort.QUICK
     if not isinstance(form, DenseForm) and (matrix_free or not few):
         trial, steps = _by_blocks(form, working, effort, settings)
         if matrix_free or trial.status != Status.inaccurate:
@@ -114,15 +113,16 @@ def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
     return bool(noise > 1 and working.costs[0] == np.inf)
 
 
+def _dual(rows: Rows, lift: float, working: WorkingSet, settings: Settings) -> Dual[Rows]:
+    count, border = len(working.signs), lift * working.signs.astype(float)
+    leeway = pivot_leeway(settings.tol)
+    return Dual(rows, np.ones(count), np.zeros(count), working.costs, border, leeway)
+
+
 def _by_blocks(
     form: GramForm | SparseForm, working: WorkingSet, effort: Effort, settings: Settings
 ) -> tuple[Trial, int]:
-    dual = GramDual(
-        form.geometry,
-        working.costs,
-        form.lift * working.signs.astype(float),
-        pivot_slack(settings.tol),
-    )
+    dual: Dual[Geometry] = _dual(form.geometry, form.lift, working, settings)
     rough = effort == Effort.ROUGH and not settings.limit_reached(0)
     rank = form.rank if isinstance(form, GramForm) else np.inf
     result = rough_answer(dual, working.start) if rough or rank < len(working.signs) else None
@@ -142,12 +142,11 @@ def _by_blocks(
 def _by_pivots(
     form: Form,
     working: WorkingSet,
-    method: Callable[[Dual, Settings, Floats | None], DualResult],
+    method: Callable[[Dual[Floats], Settings, Floats | None], DualResult],
     settings: Settings,
     start: Floats | None,
 ) -> tuple[Trial, int]:
-    count, slack = len(working.signs), pivot_slack(settings.tol)
-    dual = Dual(form.rows, np.ones(count), np.zeros(count), working.costs, form.lift > 0, slack)
+    dual = _dual(form.rows, form.lift, working, settings)
     status, multipliers, point, steps = method(dual, settings, start)
     if status == Status.infeasible:
         return Trial(status, multipliers, None), steps
@@ -161,12 +160,12 @@ def _among_far_rows(
     """Pivot with far rows scaled down, and then lift them clear of their scores' rounding."""
     rows, far = features * shrinks[:, None], shrinks < 1
     lift = float(np.abs(rows).max()) * bool(form.lift)
-    rows = np.column_stack([rows, lift * shrinks * working.signs]) if lift else rows
-    bounds, slack = (np.zeros(len(rows)), working.costs / shrinks), pivot_slack(settings.tol)
-    dual = Dual(rows, shrinks, *bounds, lift > 0, slack)
+    border, leeway = lift * shrinks * working.signs, pivot_leeway(settings.tol)
+    rows = np.column_stack([rows, border]) if lift else rows
+    dual = Dual(rows, shrinks, np.zeros(len(rows)), working.costs / shrinks, border, leeway)
     status, weights, point, steps = pivot_from(dual, settings, None)
     if status == Status.optimal:
-        clearances = far * (2 * slack + FAR_CLEARANCE * np.abs(rows) @ np.abs(point))
+        clearances = far * (2 * leeway + FAR_CLEARANCE * np.abs(rows) @ np.abs(point))
         lifted = dual._replace(targets=shrinks + clearances)
         status, weights, point, more = pivot_from(lifted, settings.after(steps), weights)
         steps += more
@@ -192,15 +191,3 @@ def finished(
         multipliers = balanced(multipliers, working.signs.astype(float), working.costs)
     snap_to_bounds(multipliers, working.costs)
     return Trial(status, multipliers, form.separator(multipliers, w, float(offset)))
-
-
-@kernel
-def snap_to_bounds(multipliers: Floats, costs: Floats) -> None:
-    """Put each multiplier that is within rounding of a bound on it."""
-    total = abs_sum(multipliers)
-    for i in range(len(multipliers)):
-        negligible = min(NEGLIGIBLE_MULTIPLIER * total, SNAPPED_COST * costs[i])
-        if multipliers[i] <= negligible:
-            multipliers[i] = 0.0
-        elif multipliers[i] >= costs[i] - negligible:
-            multipliers[i] = costs[i]

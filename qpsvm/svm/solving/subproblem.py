@@ -8,9 +8,6 @@ import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Signs
 
-# Up to this many features or rows, single pivots are the quickest way.
-NARROW = 128
-
 
 class Effort(IntEnum):
     """From QUICK on, each step trades speed for accuracy, and is taken when the last one fails."""

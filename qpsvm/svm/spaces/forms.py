@@ -16,12 +16,12 @@ from qpsvm.activeset.blockwise.gram import Gram
 from qpsvm.activeset.blockwise.sparse_rows import SparseRows
 from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.blocked.span import rows_of_gram
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import assign_centred, squared_distance
 from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.proof.certificate import Separator
+from qpsvm.svm.proof.checker import Separator
 from qpsvm.svm.solving.subproblem import WorkingSet
 from qpsvm.tolerances import FAR_ROW, LARGEST_SPREAD, SMALLEST_SPREAD
 
@@ -149,7 +149,7 @@ def check_spread(spread: float, values: Array) -> None:
         )
 
 
-@kernel
+@compiled
 def condition(X: Floats, at: Indices | None, signs: Signs, centre: Floats, rows: Floats) -> float:
     """Centre and sign X[at], or else all of X, and return those rows' RMS length.
 
@@ -169,7 +169,7 @@ def condition(X: Floats, at: Indices | None, signs: Signs, centre: Floats, rows:
     return spread
 
 
-@kernel
+@compiled
 def _centre_and_sign(gram: Floats, means: Floats, constant: float, signs: Signs) -> None:
     for i in range(len(gram)):
         row, shift, sign = gram[i], constant - means[i], 1.0 * signs[i]

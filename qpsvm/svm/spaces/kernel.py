@@ -11,8 +11,8 @@ from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.validation import as_symmetric
 from qpsvm.svm.data.source import Source
+from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.kernels import (
-    Expansion,
     Kernel,
     anchors_of,
     filler,
@@ -25,8 +25,6 @@ from qpsvm.svm.spaces.forms import Form, GramForm
 
 # Bytes for each entry of the working set's kernel matrix, factors and copies included.
 _OWN_BYTES, _EXTERNAL_BYTES = 32, 160
-# Up to this many support vectors all stay in the working set, with or without slack.
-UNPOOLED = 4000
 # The time limit is checked after this many kernel values: about a tenth of a second.
 _VALUES_PER_CHECK = 1 << 25
 # The working set's matrix is computed this many rows at a time.

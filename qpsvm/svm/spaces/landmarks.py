@@ -13,9 +13,9 @@ from scipy.linalg import lapack
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.memory import fits_in_memory
 from qpsvm.svm.data.source import ArraySource
+from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.svm.fitted.kernels import (
-    Expansion,
     Kernel,
     anchors_of,
     evaluate,

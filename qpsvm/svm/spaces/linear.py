@@ -14,7 +14,7 @@ from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.data.source import Source
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense, weighted_sum
-from qpsvm.svm.solving.subproblem import NARROW, Effort, WorkingSet, rows_for_gram
+from qpsvm.svm.solving.subproblem import Effort, WorkingSet, rows_for_gram
 from qpsvm.svm.spaces.forms import (
     DenseForm,
     Form,
@@ -26,17 +26,18 @@ from qpsvm.svm.spaces.forms import (
     has_far_rows,
 )
 from qpsvm.tolerances import LARGE_OFFSET
+from qpsvm.tuning import (
+    HARD_GRAM_ROWS,
+    MATRIX_FREE_WIDTH,
+    MOSTLY_ZERO,
+    PIVOTED_SIZE,
+    SOFT_GRAM_ROWS,
+)
 
-# Sparse data with more features than this goes matrix-free.
-_SPARSE_WIDE = 1000
 # Sparse inner products to take between looks at the clock: about a tenth of a second.
 _SPARSE_PRODUCTS = 1 << 21
-# Sparse solvers are quicker on uncentred rows than on dense ones, up to this share of non-zeros.
-_MOSTLY_ZERO = 0.3
 # A soft margin begins on this many numbers. Fewer would misplace too many rows to be worth it.
 _SOFT_SAMPLE = 1 << 20
-# Inner products suit up to this many rows for each feature, since many rest on a bound.
-_HARD_GRAM_ROWS, _SOFT_GRAM_ROWS = 2, 4
 _MOST_SCREENED = 1 << 24
 
 
@@ -63,11 +64,11 @@ class LinearSpace(NamedTuple):
             return count
         if self.soft:
             return max(_SOFT_SAMPLE // (width + 32), 2048)
-        if width <= NARROW:
+        if width <= PIVOTED_SIZE:
             return 24 * (min(width, 40) + 8)
         if count <= width:  # Most rows are likely to be support vectors.
             return min(count, 2048)
-        return NARROW if self._needs_thrift() else 2 * NARROW
+        return PIVOTED_SIZE if self._needs_thrift() else 2 * PIVOTED_SIZE
 
     def rows_to_keep(self, free: int, before: int, count: int) -> float:
         """How many of `count` rows to work on, when `before` rows had `free` on the margin."""
@@ -77,7 +78,7 @@ class LinearSpace(NamedTuple):
             # About √(free / before) of the rows change sides when the rest are brought in.
             return 4 * count * math.sqrt(expected / before)
         multiple = min(max(math.sqrt(count / expected), 3.0), 24.0 if self.external else 32.0)
-        if width <= NARROW:  # Rows are cheap to keep, and passes dear.
+        if width <= PIVOTED_SIZE:  # Rows are cheap to keep, and passes dear.
             return expected * multiple
         if expected > width / 2 and not self.external:  # The guesses soon shed spare rows.
             return expected * max(multiple, 12 * (count > before))
@@ -95,7 +96,7 @@ class LinearSpace(NamedTuple):
             return self._conditioned(fetched.X, fetched.at, centre, Frame(centre), working)
         block = fetched.gathered() if self.is_sparse else dense(fetched.gathered())
         if not self.is_sparse:
-            if self.external and np.count_nonzero(block) < _MOSTLY_ZERO * block.size:
+            if self.external and np.count_nonzero(block) < MOSTLY_ZERO * block.size:
                 block = sparse.csr_array(block)
             elif self._suits_gram(working, effort):
                 return self._gram_form(block, working, settings)
@@ -109,7 +110,7 @@ class LinearSpace(NamedTuple):
         if self._stays_sparse(block.shape[1], effort):
             self._check(block.data)
             return SparseForm(block, working, self.intercept, frame, settings)
-        wide = block.shape[1] > max(block.shape[0], _SPARSE_WIDE)
+        wide = block.shape[1] > max(block.shape[0], MATRIX_FREE_WIDTH)
         if effort == Effort.CAREFUL and wide and not self.external:
             return self._sparse_gram_form(block, frame, working, settings)
         _require_dense(*block.shape)
@@ -129,21 +130,21 @@ class LinearSpace(NamedTuple):
     def _needs_thrift(self) -> bool:
         """Whether a working row costs so much more than scoring one that spare rows do not pay."""
         count, width = self.source.shape
-        return width > NARROW and count <= 4 * width
+        return width > PIVOTED_SIZE and count <= 4 * width
 
     def _is_matrix_free(self) -> bool:
-        return self.is_sparse and self.source.shape[1] > _SPARSE_WIDE
+        return self.is_sparse and self.source.shape[1] > MATRIX_FREE_WIDTH
 
     def _stays_sparse(self, width: int, effort: Effort) -> bool:
         if self.external:
-            return effort <= Effort.QUICK or (width > _SPARSE_WIDE and effort < Effort.AGAIN)
+            return effort <= Effort.QUICK or (width > MATRIX_FREE_WIDTH and effort < Effort.AGAIN)
         return effort <= Effort.QUICK and self._is_matrix_free()
 
     def _suits_gram(self, working: WorkingSet, effort: Effort) -> bool:
         width = self.source.shape[1]
         quick = effort <= Effort.QUICK and not self.external and not working.pools
-        rows_per_feature = _SOFT_GRAM_ROWS if self.soft else _HARD_GRAM_ROWS
-        return quick and width > max(len(working.rows) / rows_per_feature, NARROW)
+        rows_per_feature = SOFT_GRAM_ROWS if self.soft else HARD_GRAM_ROWS
+        return quick and width > max(len(working.rows) / rows_per_feature, PIVOTED_SIZE)
 
     def _centre(self, block: Matrix, working: WorkingSet, effort: Effort) -> Floats:
         """Sparse rows are centred only in columns that have no zeros, and sit away from them."""
@@ -173,7 +174,11 @@ class LinearSpace(NamedTuple):
             weights = working.start[: len(at)]
         # Measuring from a row keeps a constant column exactly constant.
         origin = X[at[weights.argmax()]]
-        if effort <= Effort.QUICK and X.shape[1] <= NARROW and not (self.soft or self.external):
+        if (
+            effort <= Effort.QUICK
+            and X.shape[1] <= PIVOTED_SIZE
+            and not (self.soft or self.external)
+        ):
             return np.array(origin)
         used = np.flatnonzero(weights)
         shares = weights[used] / weights.sum()
@@ -183,7 +188,7 @@ class LinearSpace(NamedTuple):
         self, block: Floats, shift: Floats, frame: Frame, working: WorkingSet, effort: Effort
     ) -> DenseForm:
         count, width = block.shape
-        if width > max(count, NARROW) and effort < Effort.COLD:
+        if width > max(count, PIVOTED_SIZE) and effort < Effort.COLD:
             _require_dense(count, width)
             self._check(block)
             block, unrotate = rows_in_span(block - shift, self.source.meter.deadline)

@@ -13,16 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
-from qpsvm.compiled.jit import kernel as compiled
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.threads import blocks
-from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.hyperplane import COPY_BLOCK, Hyperplane, dense
-from qpsvm.svm.fitted.kernels import Expansion, Kernel, Polynomial, squared_lengths
-from qpsvm.tolerances import SAME_FUNCTION
+from qpsvm.svm.fitted.kernels import Kernel, Polynomial
 
 _HIGHEST_DEGREE = 16
-# The median of about this many rows serves as the origin.
-_ORIGIN_ROWS = 100
 
 
 class Monomials(NamedTuple):
@@ -55,33 +51,12 @@ class Lifted(NamedTuple):
             scores[block] = self.plane.scores(self.monomials.of(X[block]))
         return scores
 
-    def expansion(self, anchors: Matrix, coefficients: Floats) -> Expansion:
-        """The same function as a sum over its support vectors, which serves if they are few."""
-        (kernel, origin), (centre, w, offset) = self
-        from_zero = Monomials(kernel, np.zeros(len(origin)))
-        at_origin = origin[-1] * from_zero.of(origin[None, :-1])[0]
-        longest = squared_lengths(anchors).max(initial=0.0)
-        largest = float((kernel.gamma * longest + kernel.coef0) ** kernel.degree)
-        b = float(offset - w @ (centre + at_origin))
-        summed = Expansion(kernel, anchors, coefficients, b, self.plane.norm, largest)
-        if 0 < 4 * len(coefficients) <= len(w):
-            error = np.abs(summed.scores(anchors) - self.scores(anchors)).max()
-            if error <= SAME_FUNCTION:
-                return summed
-        return summed._replace(explicit=self)
-
 
 def feature_count(kernel: Kernel | None, width: int) -> int | None:
     """How many features the kernel has on rows of this width, or None if they are never listed."""
     if type(kernel) is not Polynomial or kernel.coef0 < 0 or kernel.degree > _HIGHEST_DEGREE:
         return None
     return math.comb(width - (kernel.coef0 == 0) + kernel.degree, kernel.degree)
-
-
-def monomials_for(source: ArraySource, kernel: Polynomial, intercept: bool) -> Monomials:
-    """The map, measured from amid the data if an intercept allows that."""
-    some = dense(source.X[source.first_rows(1 + source.shape[0] // _ORIGIN_ROWS)])
-    return Monomials(kernel, intercept * np.append(np.median(some, axis=0), 1.0))
 
 
 class _Tree(NamedTuple):

@@ -11,13 +11,13 @@ from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.blocked.panels import OutOfTime
 from qpsvm.compiled.twofold import affine
 from qpsvm.errors import InputError
-from qpsvm.qp.certificate import EXCESS, X, certify
+from qpsvm.qp.certificate import EXCESS, HEADER, certify
+from qpsvm.qp.iterate import Start
 from qpsvm.qp.rays import prove_infeasible, prove_unbounded
 from qpsvm.qp.scaling import Scaling, equilibrate
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.start import Start
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import CHECKER_AIM, FAR_BOUND
 
@@ -139,7 +139,7 @@ def _judged(
         proof = prove_unbounded(stack, balance, x, settings.deadline)
         return Answer(Status.unbounded if proof else undecided, proof=proof), None
     point = _certified(stack, posed.origin + x, multipliers, settings)
-    x, multipliers = np.split(point[X:], [len(x)])
+    x, multipliers = np.split(point[HEADER:], [len(x)])
     room = np.maximum(balance.rows * (stack.rhs - stack.matrix @ x), 0.0)
     binding = multipliers * balance.objective / balance.rows > room
     binding[: stack.layout.ub] = True

@@ -9,11 +9,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from qpsvm.activeset.starts.normal import NormalMatrix
-from qpsvm.activeset.state import Dual
+from qpsvm.activeset.state import Dual, has_intercept
 from qpsvm.arrays import Floats
+from qpsvm.blocked.cholesky import Cholesky
+from qpsvm.blocked.panels import inner_products
 from qpsvm.qp.settings import Settings
-from qpsvm.tolerances import EPS, INTERIOR_CALM_GAP, INTERIOR_GAP
+from qpsvm.tolerances import EPS, INTERIOR_CALM_GAP, INTERIOR_GAP, ROUNDING
 
 _MAX_STEPS = 80
 _STEP_FRACTION = 0.99
@@ -30,7 +31,7 @@ _SETTLED_STEPS, _SETTLED_SHARE = 1.4, 0.25
 _Step = tuple[Floats, Floats, Floats, Floats]
 
 
-def interior_guess(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
+def interior_guess(dual: Dual[Floats], settings: Settings) -> tuple[Floats | None, int]:
     """Multipliers near the optimum, most on a bound, or None if there is none; and the steps taken.
 
     The lower bounds must be 0, and the upper bounds all finite or all infinite.
@@ -46,19 +47,19 @@ def interior_guess(dual: Dual, settings: Settings) -> tuple[Floats | None, int]:
 
 
 class _Path:
-    """Mehrotra's predictor and corrector, on the rows that are still in doubt.
+    """Mehrotra's predictor and corrector, on the rows that have yet to settle.
 
     `rooms` has a line for each finite bound, with the multipliers' distances from it. `prices` has
     the bounds' own multipliers: the rows' surpluses, then their hinge slacks.
     """
 
-    def __init__(self, dual: Dual, deadline: float) -> None:
+    def __init__(self, dual: Dual[Floats], deadline: float) -> None:
         count, width = dual.rows.shape
         self.rows, self.upper, self.live = dual.rows, dual.upper, np.arange(count)
         self.shortfalls = dual.targets.copy()
         self.multipliers, self.settled_sum = np.zeros(count), np.zeros(width)
         self.point, self.penalised = np.zeros(width), np.ones(width)
-        self.penalised[-1] = not dual.intercept
+        self.penalised[-1] = not has_intercept(dual)
         self.scale = float(np.vdot(dual.rows, dual.rows)) / count
         typical = np.minimum(dual.upper / 2, _START / self.scale)
         bounded = np.isfinite(dual.upper[0])
@@ -66,7 +67,7 @@ class _Path:
         self.senses = np.array([1.0, -1.0])[: len(self.rooms)]
         self.prices = typical / self.rooms
         self.closing = np.zeros(self.rooms.shape, bool)
-        self.normal = NormalMatrix(dual.rows, self.penalised, self.scale, deadline)
+        self.scaled, self.deadline = np.empty_like(dual.rows), deadline
         self.infeasibility, self.goal = 1.0, INTERIOR_GAP
 
     @property
@@ -117,7 +118,10 @@ class _Path:
         inverse_rooms = 1 / self.rooms
         stiffness = self.prices * inverse_rooms
         weights = 1 / stiffness.sum(axis=0)
-        factor = self.normal.factor(rows, weights)
+        scaled = np.multiply(rows, np.sqrt(weights)[:, None], self.scaled[: len(rows)])
+        normal = inner_products(scaled.T, self.deadline)
+        normal.flat[:: len(normal) + 1] += self.penalised + ROUNDING * normal.diagonal()
+        factor = Cholesky(normal, self.deadline)
         residuals = self.shortfalls + senses @ self.prices
         constant = self.settled_sum - self.penalised * self.point
 
@@ -143,8 +147,8 @@ class _Path:
             return
         full = self.shortfalls > 0
         closes = np.where(full, self.closing[-1] & (len(self.rooms) == 2), self.closing[0])
-        doubt = _SETTLED_STEPS * (movement + movement.mean()) + self.gap / 2
-        certainty = closes * np.abs(self.shortfalls) / doubt
+        unrest = _SETTLED_STEPS * (movement + movement.mean()) + self.gap / 2
+        certainty = closes * np.abs(self.shortfalls) / unrest
         if np.count_nonzero(certainty > 1) < _SETTLED_SHARE * count:
             return
         settled = certainty > max(1.0, np.partition(certainty, fewest)[fewest])

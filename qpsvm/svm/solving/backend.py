@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from qpsvm.activeset.balance import balanced
+from qpsvm.activeset.start import balanced
 from qpsvm.arrays import Floats
 from qpsvm.backends.protocol import Backend, RawSolution
 from qpsvm.errors import InputError

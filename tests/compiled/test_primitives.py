@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
-from qpsvm.compiled.jit import Bound, kernel
+from qpsvm.compiled.jit import Bound, compiled
 from qpsvm.compiled.products import combine, solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
@@ -20,29 +20,29 @@ from qpsvm.svm.fitted.hyperplane import Hyperplane, weighted_sum
 LENGTHS = range(20)
 
 
-@kernel
+@compiled
 def add_then_dot(out, factor, x):
     simd.add(out, factor, x)
     return simd.dot(out, x)
 
 
-@kernel
+@compiled
 def scaled_sum(values, factor):
     return factor * simd.abs_sum(values)
 
 
-@kernel
+@compiled
 def multiply(out, picked, matrix, vector, picks):
     times(out, matrix, vector)
     times(picked, matrix, vector, picks)
 
 
-@kernel
+@compiled
 def solve_in_place(triangle, vector):
     solve_triangle(triangle, vector)
 
 
-@kernel
+@compiled
 def furthest_out(values, floors, ceilings):
     return untag(tag_excess(values, floors, ceilings))
 
@@ -52,17 +52,17 @@ def summed(a, b):
     return a + b
 
 
-@kernel
+@compiled
 def largest_sum(a, b):
     return untag(summed(a, b))
 
 
-@kernel
+@compiled
 def largest_size(values):
     return simd.abs_max(values)
 
 
-@kernel
+@compiled
 def combine_rows(out, weights, matrix):
     combine(out, weights, matrix)
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix, Signs
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_dot, abs_sum, dot, fill, vectorised
 from qpsvm.compiled.twofold import twofold_dot
+from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane, weighted_sum
-from qpsvm.svm.fitted.kernels import Expansion
 from qpsvm.tolerances import (
     COINCIDENT,
     EPS,
@@ -134,7 +134,7 @@ def soft_certificate(objective: float, evidence: DualEvidence) -> Certificate:
     return Certificate(gap, 0.0, None, None, rounding)
 
 
-@kernel
+@compiled
 def proves(gap: float, violation: float, rounding: float, tol: float) -> bool:
     """The test that every model must pass. NaN fails it."""
     allowed = tol + rounding
@@ -143,7 +143,7 @@ def proves(gap: float, violation: float, rounding: float, tol: float) -> bool:
     )
 
 
-@kernel
+@compiled
 def balance_classes(alpha: Floats, signs: Signs, intercept: bool, coefficients: Floats) -> float:
     """Write αy, with the heavier class scaled down to match if there is an intercept; sum α."""
     for i in range(len(alpha)):
@@ -167,7 +167,7 @@ def _scale_class(coefficient: Any, sign: Any, factor: Any) -> Any:
     return (coefficient - chosen + factor * chosen,)
 
 
-@kernel
+@compiled
 def weigh(
     total: float, v: Floats, terms: Floats, w: Floats, offset: float
 ) -> tuple[float, float, float, float, float]:
@@ -184,7 +184,7 @@ def weigh(
     return total, math.sqrt(dot(v, v)), math.sqrt(shortest), math.sqrt(longest), noise
 
 
-@kernel
+@compiled
 def bracket(
     lowest: float,
     norm: float,
@@ -209,7 +209,7 @@ def bracket(
     return gap, violation, lower, longest / total * (1 + ROUNDING), rounding
 
 
-@kernel
+@compiled
 def means_coincide(
     X: Floats, rows: Indices, coefficients: Floats, centre: Floats, scratch: Floats
 ) -> bool:

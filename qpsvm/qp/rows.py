@@ -1,4 +1,4 @@
-"""Arrays with room for more rows, and the kernels that write a stack's.
+"""Arrays with room for more rows, and the compiled code that writes a stack's.
 
 NumPy's calls to check and copy a few vectors would take as long as a small warm solve.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qpsvm.arrays import Array, Floats
-from qpsvm.compiled.jit import kernel
+from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_sum, assign
 from qpsvm.memory import aligned
 
@@ -23,28 +23,26 @@ def resized(array: Array, length: int) -> Array:
     return copy
 
 
-def empty_rows(count: int, n: int, dtype: type = float, allocate: Any = np.empty) -> Array:
+def empty_rows(count: int, n: int, allocate: Any = np.empty) -> Array:
     """An empty matrix. A large one starts on a cache line, and is read a sixth faster for it."""
     size = count * n
-    buffer: Array = (
-        aligned(size, dtype, allocate) if size >= _WORTH_ALIGNING else allocate(size, dtype)
-    )
+    buffer: Array = aligned(size, allocate) if size >= _WORTH_ALIGNING else allocate(size)
     return buffer.reshape(count, n)
 
 
-def zero_rows(count: int, n: int, dtype: type = float) -> Array:
+def zero_rows(count: int, n: int) -> Array:
     """`empty_rows` of zeros. A huge one gets its pages as they are used, not in one long wait."""
-    return empty_rows(count, n, dtype, np.zeros)
+    return empty_rows(count, n, np.zeros)
 
 
-@kernel
+@compiled
 def measure_rows(matrix: Floats, norms: Floats, first: int, last: int) -> None:
     """Fill in some rows' sums of magnitudes."""
     for i in range(first, last):
         norms[i] = abs_sum(matrix[i])
 
 
-@kernel
+@compiled
 def write_row(
     matrix: Floats, rhs: Floats, norms: Floats, i: int, row: Floats, limit: float
 ) -> bool:
@@ -57,7 +55,7 @@ def write_row(
     return True
 
 
-@kernel
+@compiled
 def write_vectors(
     slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
 ) -> bool:

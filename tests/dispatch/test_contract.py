@@ -16,7 +16,7 @@ from tests.qp.problems import BACKENDS, kkt_error, random_qp
 HARD = json.loads((Path(__file__).parents[1] / "hard_cases.json").read_text())
 EYE, ZERO = np.eye(2), np.zeros((2, 2))
 
-pytestmark = pytest.mark.parametrize("backend", BACKENDS)
+pytestmark = [pytest.mark.parametrize("backend", BACKENDS), pytest.mark.usefixtures("every_route")]
 
 
 @pytest.mark.parametrize("name", [name for name in HARD if name.startswith("qp_")])

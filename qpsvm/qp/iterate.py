@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import quietly
+from qpsvm.qp.rows import resized
 from qpsvm.qp.stack import Stack
-from qpsvm.qp.storage import resized
 from qpsvm.tolerances import TIGHT
 
 

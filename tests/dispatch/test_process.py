@@ -64,7 +64,7 @@ def answer(job):
 
 
 def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers():
-    assert answers_in_pools("tests.qp.test_process") == [" ".join(map(answer, JOBS))] * 3
+    assert answers_in_pools("tests.dispatch.test_process") == [" ".join(map(answer, JOBS))] * 3
 
 
 def test_ctrl_c_stops_clarabel_before_its_last_iteration(monkeypatch):

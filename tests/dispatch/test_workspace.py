@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qpsvm import QP, InputError, Workspace, solve_qp
-from qpsvm.activeset.inverse import inverse_factor
 from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
 
 
@@ -56,7 +55,6 @@ def test_random_changes_match_cold_solves(backend, rank):
 
 @pytest.mark.parametrize("P", [np.eye(8), random_qp(0, 8)["P"], np.diag(np.arange(8) % 2)])
 def test_small_changes_to_many_rows_match_cold_solves(P):
-    """These go through narrow rounds, some of which miss a row or meet a conflict."""
     rng, data, statuses = np.random.default_rng(0), random_qp(1, n=8, m=150) | {"P": P}, set()
     workspace = Workspace(QP(**data))
     for step in range(200):
@@ -80,7 +78,7 @@ def test_small_changes_to_many_rows_match_cold_solves(P):
 
 @pytest.mark.parametrize("P", [np.eye(12), random_qp(0, 12)["P"] + np.eye(12)])
 def test_a_long_run_of_cuts_does_not_drift(P):
-    """Narrow rounds reuse copies of rows while storage moves, bounds shift and limits cut in."""
+    """The factor persists while storage moves, bounds shift and limits cut in."""
     rng = np.random.default_rng(0)
     workspace = Workspace(QP(P, 10 * rng.standard_normal(12), A=np.ones(12), b=0.1))
     x = workspace.solve().x
@@ -279,16 +277,3 @@ def test_the_deadline_cuts_a_long_factorisation_short():
     workspace = Workspace(QP(np.eye(1500) + 1, np.ones(1500)))
     assert workspace.solve(time_limit=0).status == "time_limit"
     assert_allclose(workspace.solve().x, -1 / 1501)
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-4)])
-@pytest.mark.parametrize("n", [1, 37, 300])
-def test_inverse_factor(n, dtype, error):
-    P = random_qp(0, n=n)["P"] + np.eye(n)
-    factor = np.linalg.cholesky(P)
-    P, least = P.astype(dtype), 0.99 * factor.diagonal() ** 2
-    inverse = inverse_factor(P, least, np.inf)
-    assert inverse.dtype == dtype
-    assert_allclose(inverse @ factor, np.eye(n), atol=error)
-    least[-1] *= 1.02
-    assert inverse_factor(P, least, np.inf) is None

@@ -21,7 +21,7 @@ def test_rows_in_a_subspace_give_the_model_of_their_coordinates(count, rank, wid
     assert np.allclose(model.w, basis @ qpsvm.solve(Z, y, C=1).w, rtol=0, atol=1e-7)
 
 
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_a_polynomial_kernel_with_a_large_cost_gives_the_model_of_its_features():
     Z, y = noisy(1500, 2)
     features = np.column_stack([Z**2, 2**0.5 * Z[:, 0] * Z[:, 1], 2**0.5 * Z])
@@ -42,7 +42,7 @@ def test_one_hot_rows_are_solved_without_a_factor_of_their_size(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", [qpsvm.Polynomial(2), lambda A, B: A @ B.T])
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_a_kernel_with_no_constant_feature_proves_overlap(kernel):
     assert not qpsvm.is_separable(*noisy(100, 2), kernel=kernel)
 

@@ -14,7 +14,7 @@ from scipy import sparse
 import qpsvm
 from qpsvm import examples
 
-FORMATS = Path(__file__).parents[1] / "formats"
+FORMATS = Path(__file__).parents[2] / "formats"
 X, Y = examples.blobs()
 WIDE = sparse.hstack([X, sparse.csr_array((len(X), 2000))], format="csr")
 PROBLEMS = {

@@ -11,9 +11,10 @@ from qpsvm.svm.fitted.kernels import Kernel
 from qpsvm.svm.losses.hard_margin import HardMargin
 from qpsvm.svm.losses.soft_margin import SoftMargin
 from qpsvm.svm.proof.witness import Space
-from qpsvm.svm.spaces.kernel import UNPOOLED, KernelSpace
+from qpsvm.svm.spaces.kernel import KernelSpace
 from qpsvm.svm.spaces.linear import LinearSpace
 from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
+from qpsvm.tuning import UNPOOLED
 
 
 class Problem(NamedTuple):

@@ -41,7 +41,7 @@ KERNELS = {
 
 
 @every_backend
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_xor_under_a_quadratic_kernel(backend):
     model = qpsvm.solve(2 * XOR[0] - 1, XOR[1], backend, kernel=qpsvm.Polynomial(2, 1.0, 1.0))
     assert_allclose([*model.alpha, model.margin], [1 / 8] * 4 + [2**0.5])
@@ -70,7 +70,7 @@ def test_more_rows_than_the_first_working_set(backend, count, C):
     assert_optimal(model, X, y, C, gram=gaussian(X, X), tol=1e-6)
 
 
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_thousands_of_rows_inside_the_margin():
     X, y = overlapping(9000, 2)
     model = qpsvm.solve(X, y, C=1e-4, kernel=qpsvm.Polynomial(1))
@@ -119,7 +119,7 @@ def test_it_agrees_with_svc():
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide", "text"])
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_a_linear_kernel_gives_the_linear_model(shape):
     X, y = problem(shape)
     model = qpsvm.solve(X, y, kernel=qpsvm.Polynomial(1))
@@ -155,7 +155,7 @@ def test_a_model_keeps_only_its_support_and_has_no_w():
 
 @every_backend
 @pytest.mark.parametrize("kernel", [qpsvm.RBF(0.5), qpsvm.Polynomial(2, 1.0, 1.0)], ids=repr)
-@pytest.mark.usefixtures("both_polynomial_routes")
+@pytest.mark.usefixtures("every_kernel_route")
 def test_a_row_with_both_labels_is_inseparable(kernel, backend):
     X, y = rings()
     X, y = np.vstack([X, X[3]]), np.append(y, -y[3])
@@ -245,7 +245,7 @@ def test_separable_rows_whose_features_coincide_to_rounding_get_no_verdict(start
 
 
 def test_features_are_listed_only_once_inner_products_fail(monkeypatch):
-    monkeypatch.setattr(fitting, "_FEW_NUMBERS", 0)
+    monkeypatch.setattr("qpsvm.tuning.FEW_MONOMIAL_NUMBERS", 0)
     (X, y), kernel = overlapping(200, 3), qpsvm.Polynomial(2, 0.3)
     near, far = (qpsvm.solve(X + offset, y, C=1, kernel=kernel) for offset in (0, 100))
     assert (near.separator.explicit is None, far.separator.explicit is None) == (True, False)

@@ -1,1 +1,0 @@
-"""Cheap guesses for the pivot loop to finish."""

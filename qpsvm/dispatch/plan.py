@@ -1,0 +1,57 @@
+"""Which route a QP takes, from its shape and options alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm import tuning
+from qpsvm.activeset.reduction.whitened import bytes_needed, require_room
+from qpsvm.backends.protocol import Backend
+from qpsvm.memory import fits_in_memory, require_memory
+from qpsvm.qp.problem import QP
+from qpsvm.qp.stack import stacked_rows
+
+OWN = "active_set"
+# The scaled copies here, and a solver's own matrices and factor, before any fill-in.
+_BYTES_PER_NONZERO = 160
+
+
+class Plan(NamedTuple):
+    """The backends to try in turn, how to store the stack, and how to polish their answers."""
+
+    backends: tuple[str | Backend, ...]
+    is_own: bool  # Whether the active-set solver goes first.
+    dense: bool
+    polish: bool
+    # Whether the active-set solver is the quicker way to polish, and whether it is a way at all.
+    quick: bool
+    possible: bool
+
+
+def plan(qp: QP, backend: str | Backend, polish: bool) -> Plan:
+    """Resolve "auto", decide whether dense factors are affordable, and refuse what cannot fit."""
+    n, rows = len(qp.q), stacked_rows(qp)
+    fits = fits_in_memory(bytes_needed(n, rows))
+    quick = fits and (
+        n <= tuning.DENSE_VARIABLES or _nonzeros(qp) > tuning.SPARSE_SHARE * n * sum(qp.shape)
+    )
+    possible = quick or (fits and n <= tuning.LAST_RESORT_VARIABLES)
+    backends: tuple[str | Backend, ...] = (backend,)
+    if backend == "auto":
+        backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
+        backends += (OWN,) if possible and not (quick or polish) else ()
+    is_own = backends[0] == OWN
+    if not is_own:
+        entries = _nonzeros(qp) + rows + n
+        what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
+        require_memory(_BYTES_PER_NONZERO * entries, what, instead)
+    elif not fits:
+        require_room(n, rows)
+    dense = is_own or (quick and not qp.is_sparse)
+    return Plan(backends, is_own, dense, polish, quick, possible)
+
+
+def _nonzeros(qp: QP) -> int:
+    matrices = (M for M in (qp.P, qp.G, qp.A) if M is not None)
+    return sum(M.nnz if sparse.issparse(M) else int(np.count_nonzero(M)) for M in matrices)

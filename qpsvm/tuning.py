@@ -1,0 +1,78 @@
+"""Every measured break-even point between two ways to the same answer.
+
+`svm/plan.py` and `dispatch/plan.py` choose a solve's route from these. A wrong value costs time and
+never accuracy. The wide suite is what they are measured on.
+"""
+
+import math
+
+# An SVM's route
+
+# The direct route takes up to this many numbers, and multiply-adds to factor them.
+DIRECT_NUMBERS, DIRECT_WORK = 1 << 19, 1 << 26
+# Its limits for a soft margin, and for rows far wider than they are many.
+DIRECT_SOFT_ROWS, DIRECT_SOFT_NUMBERS = 1500, 1 << 17
+DIRECT_WIDE_ROWS, DIRECT_WIDE_NUMBERS = 150, 1 << 23
+# It never looks at the clock, so a time limit must allow this long for each multiply-add.
+SECONDS_PER_PRODUCT = 2e-10
+# A polynomial kernel's own features serve up to this many, and at once up to this many in all rows.
+MOST_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 1 << 21
+# A kernel's working sets are slow to sort out the rows with slack, once those are this many and
+# this share of all. Smaller problems are not worth a pilot solve.
+CROWD, CROWDED_SHARE, PILOT_ROWS = 800, 0.02, 5000
+
+# A working set's form
+
+# Up to this many features or rows, single pivots are quicker than block pivoting.
+PIVOTED_SIZE = 128
+# Beyond it, inner products suit up to this many rows for each feature, since many rest on a bound.
+HARD_GRAM_ROWS, SOFT_GRAM_ROWS = 2, 4
+# Sparse data with more features than this goes matrix-free.
+MATRIX_FREE_WIDTH = 1000
+# Sparse backends are quicker on uncentred rows than on dense ones, up to this share of non-zeros.
+MOSTLY_ZERO = 0.3
+# Up to this many of a kernel's support vectors all stay in the working set, with or without slack.
+UNPOOLED = 4000
+# A kernel multiplies sparse rows up to this wide as dense blocks, for the speed of BLAS.
+DENSE_KERNEL_WIDTH = 1024
+# A face of up to this many sparse rows is factored, and a larger one left to conjugate gradients.
+FACTORED_SPARSE_ROWS = 128
+
+# Pivots against the interior guess
+
+PIVOTS_PER_VIOLATION = 4
+
+
+def cold_pivots(count: int, width: int, bounded: bool) -> int:
+    """About how many pivots a solve from nothing takes."""
+    to_vertex = min(0.75 * count, width * (0.5 + 1.2 * math.log1p(count / width)))
+    return int(to_vertex + 0.7 * count * bounded)
+
+
+def interior_cost_in_pivots(count: int, width: int) -> int:
+    """From costs in nanoseconds. The guess works on all its rows for about 7 steps."""
+    guess = 15 * (200_000 + width**3 // 60) + 7 * count * (60 + 4 * width + width**2 // 110)
+    pivot = 600 + (4 * min(count, width) + count // 8) * (width + 16) // 11
+    out_of_cache = 1 + min(count, width, 4000) / 1000
+    return int(guess / (pivot * out_of_cache))
+
+
+# A QP's route
+
+# With more variables and a lower share of non-zeros than these, sparse factors are quicker.
+DENSE_VARIABLES, SPARSE_SHARE = 500, 0.05
+# Up to this many variables, dense factors are worth trying when the sparse ones have failed.
+LAST_RESORT_VARIABLES = 3000
+# A face's sparse factor pays under this share of non-zeros, beyond the first so many entries.
+SPARSE_FACE_SHARE, SPARSE_FACE_OVERHEAD = 0.03, 40_000
+
+# Compiled loops against BLAS
+
+# An inverse factor of up to this many rows stays in cache, and is built a row at a time.
+INVERTED_BY_ROWS = 240
+# Up to this many multiply-adds, a round whitens new rows by itself.
+WHITENED_IN_A_ROUND = 100_000
+# The inner products of up to this many rows are tiled.
+TILED_ROWS = 128
+# Pricing keeps a transpose up to this width, from this many rows, and up to this many numbers.
+TABULATED_WIDTH, TABULATED_ROWS, TABULATED_NUMBERS = 16, 48, 5000

@@ -1,0 +1,17 @@
+"""Forcing routes, since small test problems would never reach those that large ones take."""
+
+import pytest
+
+from qpsvm.dispatch.plan import plan
+
+
+@pytest.fixture(params=["planned", "sparse"])
+def every_route(request, monkeypatch):
+    """A large sparse problem gives other backends a sparse stack, and pivots as a last resort."""
+
+    def forced(*arguments):
+        chosen = plan(*arguments)
+        return chosen._replace(dense=chosen.is_own, quick=False)
+
+    if request.param != "planned":
+        monkeypatch.setattr("qpsvm.dispatch.solve.plan", forced)
