@@ -49,9 +49,11 @@ def fit(
                 problem.source.check_finite()
         except OutOfTime:
             status = Status.time_limit
-    facts = problem.source.classes, problem.names, problem.source.shape, problem.C
-    info = Info(solver.name, **vars(solver.tally), route=fitting.route)
-    model = fitting.best and Model.of(fitting.best, facts, info)
+    model = None
+    if fitting.best is not None:  # Until then, a lazy source's shape may need a pass.
+        facts = problem.source.classes, problem.names, problem.source.shape, problem.C
+        info = Info(solver.name, **vars(solver.tally), route=fitting.route)
+        model = Model.of(fitting.best, facts, info)
     if status != Status.optimal or model is None:
         raise _not_converged(_cause(status, problem, solver, settings), model)
     return model
