@@ -8,14 +8,18 @@ from qpsvm.errors import ConvergenceError, InputError, NotSeparableError, QPSVME
 if TYPE_CHECKING:
     from qpsvm import estimator as estimator
     from qpsvm import plot as plot
+    from qpsvm import torch as torch
     from qpsvm.backends.protocol import Backend, RawSolution
     from qpsvm.backends.registry import available_backends, register_backend
     from qpsvm.comparison import compare
+    from qpsvm.dispatch.batch import BatchSolution, solve_qp_batch
     from qpsvm.dispatch.cvxpy_plugin import cvxpy_solver
+    from qpsvm.dispatch.gradients import vjp
+    from qpsvm.dispatch.least_squares import solve_ls
+    from qpsvm.dispatch.qpsolvers_plugin import register_with_qpsolvers
     from qpsvm.dispatch.solve import solve_qp
     from qpsvm.dispatch.workspace import Workspace
     from qpsvm.qp.problem import QP
-    from qpsvm.qp.sensitivity import vjp
     from qpsvm.qp.settings import Settings
     from qpsvm.qp.solution import Solution
     from qpsvm.qp.status import Status
@@ -31,6 +35,7 @@ __all__ = [
     "QP",
     "RBF",
     "Backend",
+    "BatchSolution",
     "ConvergenceError",
     "InputError",
     "Model",
@@ -51,15 +56,19 @@ __all__ = [
     "is_separable",
     "load",
     "register_backend",
+    "register_with_qpsolvers",
     "solve",
     "solve_batch",
+    "solve_ls",
     "solve_qp",
+    "solve_qp_batch",
     "vjp",
 ]
 
 # Names load on first use, because importing numba takes most of a second.
 _HOMES = {
     "Backend": "backends.protocol",
+    "BatchSolution": "dispatch.batch",
     "Model": "svm.fitted.model",
     "Polynomial": "svm.fitted.kernels",
     "QP": "qp.problem",
@@ -78,15 +87,18 @@ _HOMES = {
     "is_separable": "svm.api",
     "load": "svm.fitted.model",
     "register_backend": "backends.registry",
+    "register_with_qpsolvers": "dispatch.qpsolvers_plugin",
     "solve": "svm.api",
     "solve_batch": "svm.batch",
+    "solve_ls": "dispatch.least_squares",
     "solve_qp": "dispatch.solve",
-    "vjp": "qp.sensitivity",
+    "solve_qp_batch": "dispatch.batch",
+    "vjp": "dispatch.gradients",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("estimator", "plot"):
+    if name in ("estimator", "plot", "torch"):
         return import_module(f"qpsvm.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'qpsvm' has no attribute {name!r}")

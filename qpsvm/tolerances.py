@@ -41,6 +41,8 @@ WILD_START = 1e6
 INDEFINITE = 1e-5
 # The difference between Pᵢⱼ and Pⱼᵢ that float32 rounding explains, relative to √(PᵢᵢPⱼⱼ).
 ASYMMETRY = 1e-6
+# A layer averages this much away, beside P's largest entry, since finite differences cause it.
+LAYER_ASYMMETRY = 1e-2
 # External solvers measure residuals in their own way, so they aim at this share of the tolerance,
 BACKEND_AIM = 1e-2
 # but never below this, where they stall.
@@ -130,6 +132,10 @@ SURE = 1e-9
 # So that an offset buys no slack, the error in x must also be this small beside the step that the
 # rows forced. So that a huge weight buys none, that counts in its lightest variable only up to 10.
 SURE_OF_STEP, LONGEST_PUSH = 1e-8, 10.0
+# A step has settled within the rounding of each entry of x, or of this share of the largest.
+SETTLED_FLOOR = 1e-4
+# Up to this condition number, a gradient is solved for with no refinement.
+PLAIN_CONDITION = 1e7
 # An entry of P is all rounding within this share of its largest, if it is also within this share of
 # a typical entry of its diagonal, so that one huge weight excuses nothing.
 ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6

@@ -59,12 +59,23 @@ def interior_cost_in_pivots(count: int, width: int) -> int:
 
 # A QP's route
 
+# The direct route takes up to this many variables, and numbers in its tables.
+DIRECT_VARIABLES, DIRECT_ROOM = 200, 1 << 20
+# A batch is cut into about this many blocks for the threads, within these multiply-adds each.
+BLOCKS_IN_A_BATCH, SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1 << 18, 1 << 26
 # With more variables and a lower share of non-zeros than these, sparse factors are quicker.
 DENSE_VARIABLES, SPARSE_SHARE = 500, 0.05
 # Up to this many variables, dense factors are worth trying when the sparse ones have failed.
 LAST_RESORT_VARIABLES = 3000
 # A face's sparse factor pays under this share of non-zeros, beyond the first so many entries.
 SPARSE_FACE_SHARE, SPARSE_FACE_OVERHEAD = 0.03, 40_000
+
+# Least squares
+
+# A sparse R is made dense up to this many numbers.
+DENSIFIED_NUMBERS = 1 << 22
+# R is cut to a triangle first, past this many rows for each column and multiply-adds in all.
+REDUCED_ROWS, REDUCED_WORK = 3, 1 << 26
 
 # Compiled loops against BLAS
 

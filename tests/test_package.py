@@ -20,7 +20,7 @@ LAYERS = [
     {"dispatch"},
     {"svm"},
     {"__init__", "__main__", "cli", "comparison", "datafiles", "estimator", "examples"}
-    | {"measure", "plot"},
+    | {"measure", "plot", "torch"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 MODULES = {
@@ -28,7 +28,7 @@ MODULES = {
     for path in sorted((ROOT / "qpsvm").rglob("*.py"))
 }
 LIBRARIES = {"clarabel", "cvxpy", "osqp"}
-EXTRAS = {"dask", "matplotlib", "pandas", "polars", "sklearn"}
+EXTRAS = {"dask", "matplotlib", "pandas", "polars", "qpsolvers", "sklearn", "torch"}
 
 
 def imports(nodes):

@@ -4,11 +4,15 @@ A cold solver maps a problem and an absolute tolerance to (x, y, z, z_box), or t
 a failure. A warm one maps the first problem to a function that takes the changes and returns x.
 """
 
+from functools import cache
+
 import clarabel
 import daqp
+import moreau
 import numpy as np
 import osqp
 import piqp
+import quadprog
 from scipy import sparse
 
 import qpsvm
@@ -25,7 +29,7 @@ def _complete(data):
     return absent | data
 
 
-def _cold_daqp(data, eps):
+def _daqp_arguments(data):
     boxed = len(data["q"]) if "lb" in data or "ub" in data else 0
     full = _complete(data)
     p, m = len(full["b"]), len(full["h"])
@@ -33,7 +37,12 @@ def _cold_daqp(data, eps):
     lower = np.r_[full["lb"][:boxed], full["b"], np.full(m, -np.inf)].clip(min=-_DAQP_INFINITY)
     sense = np.repeat(np.int32([0, _DAQP_EQUALITY, 0]), [boxed, p, m])
     rows = np.vstack([full["A"], full["G"]]) if p else full["G"]
-    x, _, flag, info = daqp.solve(full["P"], full["q"], rows, upper, lower, sense, primal_tol=eps)
+    return full["P"], full["q"], rows, upper, lower, sense
+
+
+def _cold_daqp(data, eps):
+    boxed, p = len(data["q"]) if "lb" in data or "ub" in data else 0, len(data.get("b", ()))
+    x, _, flag, info = daqp.solve(*_daqp_arguments(data), primal_tol=eps)
     z_box, y, z = np.split(info["lam"], [boxed, boxed + p])
     return (x, y, z, z_box if boxed else 0 * x) if flag > 0 else None
 
@@ -168,3 +177,88 @@ def _cuts_daqp_model(P, q, G, h):
 
 # Each solves after every row of G and h in turn, and returns the last x.
 CUTS = {"qpsvm": _cuts_ours, "DAQP": _cuts_daqp, "DAQP model": _cuts_daqp_model}
+
+
+def _as_rows(data):
+    """All the constraints as the rows of a matrix, with the equalities first, and their number."""
+    identity, leading = np.eye(data["q"].shape[-1]), data["q"].shape[:-1]
+    pairs = [(data[M], data[v]) for M, v in ("Ab", "Gh") if M in data]
+    pairs += [(k * identity, k * data[v]) for k, v in ((-1, "lb"), (1, "ub")) if v in data]
+    outer = np.broadcast_shapes(*(M.shape[:-2] for M, _ in pairs))
+    matrix = np.concatenate([np.broadcast_to(M, outer + M.shape[-2:]) for M, _ in pairs], -2)
+    rhs = np.concatenate([np.broadcast_to(v, leading + v.shape[-1:]) for _, v in pairs], -1)
+    return matrix, rhs, data["b"].shape[-1] if "b" in data else 0
+
+
+def _ready_daqp(steps):
+    arguments = [_daqp_arguments(data) for data in steps]
+    return lambda: [daqp.solve(P, q, A, u, v, sense)[0] for P, q, A, u, v, sense in arguments]
+
+
+def _ready_daqp_model(steps):
+    arguments, model = [_daqp_arguments(data) for data in steps], daqp.Model()
+    model.setup(*arguments[-1])
+
+    def step(P, q, A, upper, lower, _):
+        model.update(H=P, f=q, A=A, bupper=upper, blower=lower)
+        return model.solve()[0]
+
+    return lambda: [step(*each) for each in arguments]
+
+
+def _ready_quadprog(steps):
+    rows = map(_as_rows, steps)
+    arguments = [(d["P"], -d["q"], -C.T, -v, p) for d, (C, v, p) in zip(steps, rows, strict=True)]
+    return lambda: [quadprog.solve_qp(*each)[0] for each in arguments]
+
+
+# Each converts some problems ahead of time, and returns a call that gives all their x.
+READY = {
+    "DAQP": _ready_daqp,
+    "DAQP model": _ready_daqp_model,
+    "quadprog": _ready_quadprog,
+    "PIQP": lambda steps: lambda: [_cold_piqp(data, 1e-8)[0] for data in steps],
+}
+
+
+def _moreau_form(data):
+    """The arguments of a batch's solver, and the values of P and A, q and b."""
+    matrix, rhs, p = _as_rows(data)
+    (count, n), m = data["q"].shape, rhs.shape[1]
+    arguments, values = {"n": n, "m": m}, []
+    for name, array in ("P", data["P"]), ("A", matrix):
+        pattern = sparse.csr_array(mask := array.reshape(-1, *array.shape[-2:]).any(axis=0))
+        arguments |= {f"{name}_row_offsets": pattern.indptr, f"{name}_col_indices": pattern.indices}
+        values.append(np.ascontiguousarray(array[..., mask]))
+    arguments["cones"] = moreau.Cones(num_zero_cones=p, num_nonneg_cones=m - p)
+    settings = {"device": "cpu", "solver": "active_set", "batch_size": count}
+    return arguments, settings, [*values, data["q"], np.ascontiguousarray(rhs)]
+
+
+def moreau_batch(data):
+    """A call that solves a batch. The solver is built once, in the process that calls it."""
+    arguments, settings, (P, A, q, b) = _moreau_form(data)
+    build = cache(lambda: moreau.CompiledSolver(**arguments, settings=moreau.Settings(**settings)))
+
+    def solve():
+        build().setup(P, A)
+        return build().solve(q, b).x
+
+    return solve
+
+
+def moreau_layer(data):
+    """The same through PyTorch, forward and backward."""
+    import torch
+    from moreau.torch import Solver
+
+    arguments, settings, values = _moreau_form(data)
+    build = cache(lambda: Solver(**arguments, settings=moreau.Settings(**settings)))
+    leaves = [torch.tensor(array, requires_grad=True) for array in values]
+
+    def solve():
+        x = build().solve(*leaves).x
+        torch.autograd.grad(x.sum(), leaves)
+        return x.detach().numpy()
+
+    return solve

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from tabulate import tabulate
 
-from benchmarks.wide import margins, programs
+from benchmarks.wide import embedded, fits, margins, programs
 from benchmarks.wide.race import Family
 from qpsvm.measure import format_seconds
 
@@ -24,6 +24,10 @@ FAMILIES: dict[str, Family] = {
     **BACKENDS,
     "dense-qp": programs.dense,
     "warm-qp": programs.warm,
+    "small-qp": embedded.small,
+    "batch": embedded.batch,
+    "torch": embedded.layer,
+    "least-squares": fits.least_squares,
 }
 
 

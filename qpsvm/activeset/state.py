@@ -1,5 +1,6 @@
 """The problem that the pivot loop solves, and the memory that it works in."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -117,13 +118,16 @@ def tabulated(capacity: int, width: int) -> int:
     )
 
 
-@lru_cache
-def buffer_sizes(capacity: int, width: int) -> tuple[int, int]:
+@register_jitable  # type: ignore[untyped-decorator]
+def state_sizes(capacity: int, width: int) -> tuple[int, int]:
     """How many floats and integers a state for up to `capacity` rows takes."""
     rank = min(capacity, width)
     lines = 6 + tabulated(capacity, width)
     floats = lines * padded(capacity) + 3 * padded(width) + rank * (width + rank + 3)
     return floats, _COUNTERS + rank + 3 * capacity
+
+
+buffer_sizes: Callable[[int, int], tuple[int, int]] = lru_cache(state_sizes)
 
 
 def allocate(capacity: int, width: int) -> tuple[Floats, Indices]:

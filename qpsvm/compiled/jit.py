@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -46,24 +46,21 @@ def recorded_compiling() -> Any:
     return event.install_recorder("numba:compiler_lock")
 
 
-class Bound(Generic[Result]):
-    """A compiled function with its leading arguments fixed. The rest must keep their types.
+class MachineCode(Generic[Result]):
+    """A compiled function for arguments like `examples`, called with no check of their types.
 
-    Matching many arguments to their compiled types can take as long as a short call runs, so
-    while the function has one version, later calls go straight to its machine code.
+    Matching many arguments to their types takes longer than a small solve. An example that is
+    strided and read-only stands for every array of its dtype and dimensions.
     """
 
-    def __init__(self, function: Callable[..., Result], *leading: Any) -> None:
-        self._compiled, self._leading = function, leading
+    def __init__(self, function: Callable[..., Result], *examples: Any) -> None:
+        self._function, self._examples = function, examples
 
-    def call(self, *rest: Any) -> Result:
-        """The function's result."""
-        result = self._compiled(*self._leading, *rest)
-        # An OrderedDict's own `values` would hash every signature, which takes 8 µs.
-        version, *others = dict.values(cast(Any, self._compiled).overloads)
-        if not others:
-            vars(self)["call"] = partial(version.entry_point, *self._leading)
-        return result
+    @cached_property
+    def call(self) -> Callable[..., Result]:
+        """The function, which is compiled or loaded on first use."""
+        signature = tuple(map(numba.typeof, self._examples))
+        return cast(Callable[..., Result], cast(Any, self._function).compile(signature))
 
 
 class _IROnly(compiler.Compiler):  # type: ignore[misc]

@@ -102,3 +102,10 @@ def _coarse_parts(a: Any, x: Any, anchor: Any) -> Any:
 @vectorised
 def _fine_parts(a: Any, x: Any, tail: Any, anchor: Any) -> Any:
     return a.fused(x, anchor - a.fused(x, anchor)) + a * tail
+
+
+@vectorised
+def add_twofold(coarse: Any, fine: Any, anchor: Any, factor: Any, x: Any) -> Any:
+    """coarse + fine += factor · x. `anchor` is three times the magnitudes of all the terms."""
+    rounded = factor.fused(x, anchor)
+    return coarse + (rounded - anchor), fine + factor.fused(x, anchor - rounded)

@@ -10,20 +10,23 @@ from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
+from qpsvm.dispatch.direct import made_plain, plain_arrays, solve_directly
 from qpsvm.dispatch.plan import OWN, plan
 from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.problem import trusted_qp, validated
-from qpsvm.qp.settings import checked_settings
+from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Solution
 from qpsvm.qp.stack import Stack
 
 _QUICKLY_READ = 1_000_000
+_DEFAULTS = Settings()
+_TOL, _ATOL = _DEFAULTS[:2]
 
 
 def solve_qp(
-    P: Matrix,
+    P: Matrix | None,
     q: Any,
     G: Matrix | None = None,
     h: Any = None,
@@ -33,8 +36,8 @@ def solve_qp(
     ub: Any = None,
     *,
     backend: str | Backend = "auto",
-    tol: float = 1e-8,
-    atol: float = 0.0,
+    tol: float = _TOL,
+    atol: float = _ATOL,
     polish: bool = True,
     warm_start: Any = None,
     max_iter: int | None = None,
@@ -67,13 +70,23 @@ def solve_qp(
         Every outcome is a status. Only invalid input raises, with `InputError`.
     """
     began = perf_counter()
-    settings = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    settings = _DEFAULTS
+    limited = max_iter is not None or time_limit is not None
+    if limited or tol is not _TOL or atol is not _ATOL or backend_options is not None:
+        settings = checked_settings(tol, atol, max_iter, time_limit, backend_options)
+    is_own = (backend == "auto" or backend == OWN) and not backend_options
+    plain = plain_arrays(P, q, G, h, A, b, lb, ub) if is_own else None
+    if plain and (solution := solve_directly(plain, settings, warm_start, began)):
+        return solution
     check_backend(backend, settings)
     if getattr(P, "size", 0) + getattr(G, "size", 0) + getattr(A, "size", 0) > _QUICKLY_READ:
         _refuse_early(P, (G, A), (lb, ub), backend)
     arrays = {"P": P, "q": q, "G": G, "h": h, "A": A, "b": b, "lb": lb, "ub": ub}
     qp = trusted_qp(**validated(arrays, {}))
     chosen = plan(qp, backend, polish)
+    plain = made_plain(qp) if chosen.is_own and not plain else None
+    if plain and (solution := solve_directly(plain, settings, warm_start, began)):
+        return solution
     stack = Stack.of(qp, chosen.dense)
     start, own = as_start(stack, warm_start), None
     if chosen.is_own:

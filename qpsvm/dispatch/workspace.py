@@ -17,18 +17,20 @@ from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.blocked.panels import OutOfTime
+from qpsvm.dispatch.direct import NO_MATRIX, NO_VECTOR, are_plain, local
 from qpsvm.dispatch.plan import Plan, plan
 from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.iterate import Start
-from qpsvm.qp.problem import QP, trusted_qp, validated
+from qpsvm.qp.problem import NAMES, QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution
-from qpsvm.qp.stack import KEEP, Stack
+from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_matrix, as_vector, is_plain, uncrossed
+from qpsvm.tuning import DIRECT_ROOM
 
 
 class Workspace:
@@ -78,25 +80,34 @@ class Workspace:
     @property
     def qp(self) -> QP:
         """A copy of the problem as it stands."""
-        return self._stack.problem()
+        with self._lock:
+            return self._stack.problem()
 
-    def update(self, *, q: Any = KEEP, h: Any = KEEP, b: Any = KEEP, **arrays: Any) -> None:
-        """Replace any of P, q, G, h, A, b, lb and ub. A refused update changes nothing.
+    def update(
+        self,
+        *,
+        P: Any = NO_MATRIX,
+        q: Any = NO_VECTOR,
+        G: Any = NO_MATRIX,
+        h: Any = NO_VECTOR,
+        A: Any = NO_MATRIX,
+        b: Any = NO_VECTOR,
+        lb: Any = NO_VECTOR,
+        ub: Any = NO_VECTOR,
+        **unknown: Any,
+    ) -> None:
+        """Replace any of the arrays. A refused update changes nothing.
 
         None removes a part. G and h, or A and b, may change their number of rows together.
         """
+        arrays = P, q, G, h, A, b, lb, ub
         with self._lock:
-            # Validation takes longer than a small solve, so compiled code checks plain vectors.
-            if (
-                not arrays
-                and (q is KEEP or is_plain(q))
-                and (h is KEEP or is_plain(h))
-                and (b is KEEP or is_plain(b))
-                and self._stack.try_update(q, h, b)
-            ):
-                return
-            vectors = {"q": q, "h": h, "b": b}
-            self._validate_and_update(arrays | {k: v for k, v in vectors.items() if v is not KEEP})
+            # Validation takes longer than a small solve, so compiled code checks plain arrays.
+            solver = self._solver if self._start is None and not unknown else None
+            if not (solver and are_plain(arrays) and solver.reload(arrays, local.room[0])):
+                given = zip(NAMES, arrays, strict=True)
+                new = {k: v for k, v in given if v is not NO_MATRIX and v is not NO_VECTOR}
+                self._validate_and_update(new | unknown)
 
     def add_rows(self, G: Matrix, h: Any) -> None:
         """Append the inequalities Gx ≤ h. A vector and a number make one row."""
@@ -131,9 +142,14 @@ class Workspace:
             tol, atol, max_iter, time_limit or backend_options, for this solve only.
         """
         with self._lock:
-            began, settings, stack = perf_counter(), self._settings, self._stack
+            began, settings, solver = perf_counter(), self._settings, self._solver
             if options or settings.deadline < math.inf:
                 settings = self._checked(options)
+            if solver and warm_start is None and self._start is None:
+                return follow(
+                    self._plan, self._stack, settings, None, solver.solve(settings), began
+                )
+            stack = self._stack
             start = self._start if warm_start is None else as_start(stack, warm_start)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))
@@ -167,6 +183,10 @@ class Workspace:
         chosen, earlier, solver = plan(qp, self._backend, self._polish), self._solver, None
         stack = Stack.of(qp, chosen.dense, copy=True)
         if chosen.is_own and earlier is not None:
+            if stack.count != earlier.stack.count and stack.capacity <= DIRECT_ROOM // 64 // len(
+                qp.q
+            ):
+                stack.reserve(2 * stack.count)  # A number of rows that varies may grow again.
             metric = first_metric(stack, math.inf, check_P=True) if new_P else earlier.metric
             solver = Solver(stack, metric)
             solver.take_over(earlier)
@@ -185,12 +205,13 @@ class Workspace:
                 stack.reserve(capacity)
             stack.append(G, h)
         else:  # New rows may make another route the better one.
-            self._load(_with_rows(self.qp, G, h), new_P=False)
+            self._load(_with_rows(stack.problem(), G, h), new_P=False)
 
     def _validate_and_update(self, arrays: dict[str, Any]) -> None:
         vectors, before = self._stack.vectors(), self._stack
         if any(name not in vectors or value is None for name, value in arrays.items()):
-            self._load(trusted_qp(**validated(arrays, vars(self.qp))), new_P="P" in arrays)
+            qp = trusted_qp(**validated(arrays, vars(before.problem())))
+            self._load(qp, new_P="P" in arrays)
             if self._start is not None and before.shape != self._stack.shape:
                 self._start = as_start(self._stack, self._start.x)
             return

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Matrix
 from qpsvm.errors import InputError
 from qpsvm.qp.curvature import check_semidefinite
-from qpsvm.qp.validation import as_matrix, as_symmetric, as_vector, uncrossed
+from qpsvm.qp.validation import as_floats, as_matrix, as_symmetric, as_vector, uncrossed
+from qpsvm.tuning import DENSE_VARIABLES
+
+NAMES = "P", "q", "G", "h", "A", "b", "lb", "ub"
+_PAIRS = ("G", "h"), ("A", "b")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +27,7 @@ class QP:
     Attributes
     ----------
     P : (n, n) matrix
-        Symmetric and positive semidefinite, with both triangles filled.
+        Symmetric and positive semidefinite, with both triangles filled. None becomes zeros.
     q : (n,) array
     G, h : (m, n) matrix and (m,) array, or None
         An infinite entry of h switches its row off.
@@ -73,20 +78,34 @@ def trusted_qp(**arrays: Any) -> QP:
     return qp
 
 
+def check_pairs(arrays: Mapping[str, Any]) -> None:
+    """Refuse a matrix without its right-hand side, or the reverse."""
+    for matrix, vector in _PAIRS:
+        if (arrays[matrix] is None) != (arrays[vector] is None):
+            given, missing = (vector, matrix) if arrays[matrix] is None else (matrix, vector)
+            raise InputError(f"{given} was given without {missing}")
+
+
+def _zeros(arrays: Mapping[str, Any]) -> Matrix:
+    """A linear program's P, which is sparse unless the problem is small and dense."""
+    if not (n := as_floats("q", arrays["q"]).size):
+        raise InputError("q is empty: the problem has no variables")
+    is_sparse = n > DENSE_VARIABLES or sparse.issparse(arrays["G"]) or sparse.issparse(arrays["A"])
+    return sparse.csc_array((n, n)) if is_sparse else np.zeros((n, n))
+
+
 def validated(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
     """The eight arrays, from `new` ones and `old` valid ones. A new P may still be indefinite."""
     for name in new.keys() - old.keys() if old else ():
         raise InputError(f"a QP has no array {name!r}; it has {', '.join(old)}")
     arrays = {**old, **new}
     if "P" in new:
-        arrays["P"] = as_symmetric(new["P"])
+        arrays["P"] = _zeros(arrays) if new["P"] is None else as_symmetric(new["P"])
     n = arrays["P"].shape[0]
     if old and n != len(old["q"]):
         raise InputError(f"P must keep its shape {old['P'].shape}, not {arrays['P'].shape}")
-    for matrix, vector in (("G", "h"), ("A", "b")):
-        if (arrays[matrix] is None) != (arrays[vector] is None):
-            given, missing = (vector, matrix) if arrays[matrix] is None else (matrix, vector)
-            raise InputError(f"{given} was given without {missing}")
+    check_pairs(arrays)
+    for matrix, vector in _PAIRS:
         if new.get(matrix) is not None:
             arrays[matrix] = as_matrix(matrix, new[matrix], n)
         if arrays[matrix] is not None and (matrix in new or vector in new):

@@ -1,6 +1,6 @@
 """Arrays with room for more rows, and the compiled code that writes a stack's.
 
-NumPy's calls to check and copy a few vectors would take as long as a small warm solve.
+NumPy's calls to check and copy a row would take as long as a small warm solve.
 """
 
 import math
@@ -53,19 +53,3 @@ def write_row(
     assign(matrix[i], 1.0, row)
     rhs[i], norms[i] = limit, norm
     return True
-
-
-@compiled
-def write_vectors(
-    slopes: Floats, rhs: Floats, p: int, first_G: int, count: int, q: Floats, h: Floats, b: Floats
-) -> bool:
-    """Write all of q, h and b, or none if any may be invalid. An empty one changes nothing."""
-    fits = len(q) in (0, len(slopes)) and len(h) in (0, count - first_G) and len(b) in (0, p)
-    valid = fits and abs_sum(q) + abs_sum(b) < math.inf
-    for limit in h:
-        valid &= limit > -math.inf
-    if valid:
-        assign(slopes[: len(q)], 1.0, q)
-        assign(rhs[first_G : first_G + len(h)], 1.0, h)
-        assign(rhs[: len(b)], 1.0, b)
-    return bool(valid)

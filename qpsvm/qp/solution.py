@@ -86,7 +86,7 @@ class Info(NamedTuple):
     solve_time, polish_time : float
         Seconds, with any compiling.
     route : str
-        "pivots", or "backend" and what followed it.
+        "direct" for one compiled call, "pivots", or "backend" and what followed it.
     """
 
     backend: str
@@ -199,3 +199,21 @@ def binding_duals(solution: Solution) -> _Duals:
         return None, None, None
     exact = multipliers if binding is None else np.where(binding, multipliers, 0.0)
     return solution._layout.split(exact)
+
+
+def as_point(solution: Solution, layout: Layout, count: int) -> Floats:
+    """Its objective, x and `binding_duals`, laid out for a stack with the same variables.
+
+    Parts that it lacks are NaN, and multipliers that do not fit are 0.
+    """
+    answer, point = solution._answer, np.full(HEADER + layout.n + count, np.nan)
+    is_whole = answer.proof is None and answer.binding is None and solution._layout == layout
+    if is_whole and answer.point is not None and len(answer.point) == len(point):
+        return answer.point.copy()
+    point[OBJECTIVE], (y, z, z_box) = solution.objective, binding_duals(solution)
+    if solution.x is not None:
+        point[HEADER : HEADER + layout.n] = solution.x
+    if y is not None and z is not None:
+        fitting = y if len(y) == layout.ub else None, z if len(z) == count - layout.G else None
+        point[HEADER + layout.n :] = layout.join(count, *fitting, z_box)
+    return point

@@ -9,10 +9,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.qp.curvature import is_definite, rounding_ridge
 from qpsvm.qp.problem import QP, trusted_qp
-from qpsvm.qp.rows import empty_rows, measure_rows, resized, write_row, write_vectors
-
-# Stands for a vector that is to stay as it is.
-KEEP = np.zeros(0)
+from qpsvm.qp.rows import empty_rows, measure_rows, resized, write_row
 
 
 class Layout(NamedTuple):
@@ -24,11 +21,28 @@ class Layout(NamedTuple):
     G: int
 
     def split(self, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
-        """One multiplier for each row, as y, z and z_box."""
-        z_box = np.zeros(self.n)
-        z_box[: self.lb - self.ub] += multipliers[self.ub : self.lb]
-        z_box[: self.G - self.lb] -= multipliers[self.lb : self.G]
-        return multipliers[: self.ub], multipliers[self.G :], z_box
+        """One multiplier for each row, along the last axis, as y, z and z_box."""
+        z_box = np.zeros((*multipliers.shape[:-1], self.n))
+        z_box[..., : self.lb - self.ub] += multipliers[..., self.ub : self.lb]
+        z_box[..., : self.G - self.lb] -= multipliers[..., self.lb : self.G]
+        return multipliers[..., : self.ub], multipliers[..., self.G :], z_box
+
+    def join(self, count: int, y: Any, z: Any, z_box: Any) -> Floats:
+        """The reverse of `split`, for `count` rows. Missing parts become zero."""
+        multipliers = np.zeros(count)
+        if y is not None:
+            multipliers[: self.ub] = y
+        if z is not None:
+            multipliers[self.G :] = z
+        if z_box is not None:
+            multipliers[self.ub : self.lb] = np.maximum(z_box[: self.lb - self.ub], 0.0)
+            multipliers[self.lb : self.G] = np.maximum(-z_box[: self.G - self.lb], 0.0)
+        return multipliers
+
+
+def layout_of(n: int, p: int, has_lb: bool, has_ub: bool) -> Layout:
+    """The layout for n variables and p equalities."""
+    return Layout(n, p, p + n * has_ub, p + n * (has_lb + has_ub))
 
 
 class Stack:
@@ -43,8 +57,6 @@ class Stack:
         The number of rows.
     storage : tuple
         `matrix`, `rhs` and `norms`, each followed by room for more rows.
-    stiffness : float
-        P's largest entry.
     convex : bool or None
         Whether P is semidefinite to float64's rounding, once that is known.
     """
@@ -54,13 +66,11 @@ class Stack:
     def __init__(self, P: Matrix, q: Floats, matrix: Matrix, rhs: Floats, layout: Layout) -> None:
         self.P, self.q, self.layout, self.count = P, q, layout, len(rhs)
         self.storage: tuple[Matrix, Floats, Floats] = matrix, rhs, _row_norms(matrix)
-        diagonal = P.diagonal()
-        self.stiffness = float(diagonal[diagonal.argmax()])
 
     @classmethod
     def of(cls, qp: QP, dense: bool, copy: bool = False) -> "Stack":
         """Stack `qp`. Without `copy`, the matrices may be its own."""
-        (n, m, p), convert = qp.shape, _as_dense if dense else sparse.csr_array
+        (n, _, p), convert = qp.shape, _as_dense if dense else sparse.csr_array
         identity = None if qp.lb is qp.ub is None else (np.eye if dense else sparse.eye_array)(n)
         blocks = []
         if qp.b is not None:
@@ -73,7 +83,7 @@ class Stack:
             blocks.append((convert(qp.G), qp.h))
         matrices, sides = zip(*blocks or [(convert(np.zeros((0, n))), np.zeros(0))], strict=True)
         rhs = np.concatenate(sides)
-        layout = Layout(n, p, p if qp.ub is None else p + n, len(rhs) - m)
+        layout = layout_of(n, p, qp.lb is not None, qp.ub is not None)
         P, matrix = _joined([convert(qp.P)], copy), _joined(matrices, copy)
         return cls(P, qp.q.copy(), matrix, rhs, layout)
 
@@ -90,6 +100,11 @@ class Stack:
     def norms(self) -> Floats:
         """Each row's sum of magnitudes."""
         return self.storage[2][: self.count]
+
+    @property
+    def stiffness(self) -> float:
+        """P's largest entry."""
+        return float(self.P.diagonal().max())
 
     @property
     def shape(self) -> tuple[Layout, int]:
@@ -141,15 +156,7 @@ class Stack:
 
     def join(self, y: Any, z: Any, z_box: Any) -> Floats:
         """One multiplier for each row. Missing parts and forbidden signs become zero."""
-        _, ub, lb, G = self.layout
-        multipliers = np.zeros(self.count)
-        if y is not None:
-            multipliers[:ub] = y
-        if z is not None:
-            multipliers[G:] = z
-        if z_box is not None:
-            multipliers[ub:lb], multipliers[lb:G] = z_box[: lb - ub], -z_box[: G - lb]
-        return self.admissible(multipliers)
+        return self.admissible(self.layout.join(self.count, y, z, z_box))
 
     def admissible(self, multipliers: Floats) -> Floats:
         """`multipliers` with zero for each that is negative on an inequality or has no bound."""
@@ -182,11 +189,6 @@ class Stack:
         appended = write_row(matrix, rhs, norms, self.count, row, limit)
         self.count += appended
         return appended
-
-    def try_update(self, q: Floats, h: Floats, b: Floats) -> bool:
-        """Copy in some vectors that are `is_plain` or KEEP, if they are all valid."""
-        layout = self.layout
-        return write_vectors(self.q, self.storage[1], layout.ub, layout.G, self.count, q, h, b)
 
     def select(self, kept: Array) -> "Stack":
         """A stack of the rows where the mask `kept` is true. Only rows of G may be left out."""

@@ -30,7 +30,7 @@ def is_plain(value: Any) -> bool:
 
 def as_vector(name: str, value: Any, length: int) -> Floats:
     """A contiguous vector of `length` numbers. A single number serves as lb or ub for all."""
-    vector = _as_floats(name, value)
+    vector = as_floats(name, value)
     if vector.shape != (length,):
         if vector.ndim == 0 and name in ("lb", "ub"):
             vector = np.full(length, vector)
@@ -46,11 +46,11 @@ def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
     """A finite C-ordered or CSC matrix, square if `width` is None. A vector is one row."""
     if type(value) is not np.ndarray and sparse.issparse(value):
         matrix = sparse.csc_array(value.reshape(1, -1) if value.ndim == 1 else value, copy=True)
-        matrix.data = _as_floats(name, matrix.data)
+        matrix.data = as_floats(name, matrix.data)
         matrix.sum_duplicates()
         stored = matrix.data
     else:
-        matrix = _as_floats(name, value)
+        matrix = as_floats(name, value)
         stored = matrix.ravel()
         if matrix.ndim < 2:
             matrix = matrix.reshape(1, -1) if matrix.size else matrix.reshape(0, width or 0)
@@ -110,7 +110,8 @@ def uncrossed(lb: Floats | None, ub: Floats | None) -> Floats | None:
     return np.minimum(lb, ub)
 
 
-def _as_floats(name: str, value: Any) -> Floats:
+def as_floats(name: str, value: Any) -> Floats:
+    """A C-ordered array of any shape."""
     if type(value) is _ARRAY and value.dtype == _FLOAT:
         return np.asarray(value, order="C")
     if isinstance(value, float):

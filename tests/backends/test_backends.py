@@ -70,6 +70,7 @@ def test_auto_sends_large_sparse_problems_to_clarabel():
 
 
 def test_auto_tries_another_backend_when_the_first_cannot_decide(monkeypatch):
+    monkeypatch.setattr("qpsvm.dispatch.solve.solve_directly", lambda *_: None)
     monkeypatch.setattr(Solver, "solve", lambda *_: Answer(Status.inaccurate))
     solution = solve_qp(**random_qp(0))
     assert (solution.status, solution.info.backend) == ("optimal", "clarabel")

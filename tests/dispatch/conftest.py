@@ -5,9 +5,9 @@ import pytest
 from qpsvm.dispatch.plan import plan
 
 
-@pytest.fixture(params=["planned", "sparse"])
+@pytest.fixture(params=["planned", "large"])
 def every_route(request, monkeypatch):
-    """A large sparse problem gives other backends a sparse stack, and pivots as a last resort."""
+    """A large problem skips the direct route. If sparse, it pivots only as a last resort."""
 
     def forced(*arguments):
         chosen = plan(*arguments)
@@ -15,3 +15,4 @@ def every_route(request, monkeypatch):
 
     if request.param != "planned":
         monkeypatch.setattr("qpsvm.dispatch.solve.plan", forced)
+        monkeypatch.setattr("qpsvm.dispatch.solve.solve_directly", lambda *_: None)

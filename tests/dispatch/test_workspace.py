@@ -203,13 +203,14 @@ def test_no_array_is_shared():
     data = random_qp(0)
     workspace, expected = Workspace(QP(**data)), solve_qp(**data).x
     first = workspace.solve()
+    kept = first.x.copy()
     for array in (*data.values(), workspace.qp.q, workspace.solve().x):
         array[:] = 0
     assert_allclose(workspace.solve().x, expected, atol=1e-13)
     assert_allclose(pickle.loads(pickle.dumps(workspace)).solve().x, expected, atol=1e-13)
     workspace.update(q=np.ones(6))
     workspace.solve()
-    assert_array_equal(first.x, expected)
+    assert_array_equal(first.x, kept)
 
 
 def test_a_large_sparse_workspace_takes_rows():

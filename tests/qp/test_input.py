@@ -16,7 +16,7 @@ GOOD = {"P": np.eye(2), "q": [1, 1], "G": [[1, 0]], "h": [1], "A": [[1, 1]], "b"
     [
         ({"P": [[1, np.nan], [np.nan, 1]]}, r"P\[0, 1\] is NaN"),
         ({"P": np.ones((2, 3))}, "P must be square"),
-        ({"P": None}, "P must be an array"),
+        ({"P": None, "q": None}, "q must be an array"),
         ({"P": np.zeros((0, 0))}, "P is empty"),
         ({"P": np.eye(2) * 1j}, "P must be an array of real"),
         ({"q": [1, np.inf]}, r"q\[1\] is inf"),

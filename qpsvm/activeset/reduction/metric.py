@@ -19,10 +19,15 @@ _LARGEST = 1e280
 
 
 class Metric(NamedTuple):
-    """A lower triangular W, and whether it has no proximal term."""
+    """A lower triangular W, and the diagonal of its proximal term."""
 
     whitener: Floats
-    exact: bool
+    ridge: Floats
+
+    @property
+    def exact(self) -> bool:
+        """Whether it has no proximal term."""
+        return not self.ridge[0]
 
 
 def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric:
@@ -32,7 +37,7 @@ def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric
     """
     whitener = _with_pivots_over(stack.P, DEFINITE_PIVOT * stack.P.diagonal(), deadline)
     if whitener is not None:
-        return Metric(whitener, True)
+        return Metric(whitener, np.zeros(len(whitener)))
     with np.errstate(all="ignore"):
         if check_P:
             check_semidefinite(stack.P, "P", deadline)
@@ -48,9 +53,9 @@ def proximal_metric(P: Floats, scaling: Scaling, weight: float, deadline: float)
     while weight < 1:
         whitener = _with_pivots_over(P + np.diag(weight * unit), weight * unit / 2, deadline)
         if whitener is not None:
-            return Metric(whitener, False)
+            return Metric(whitener, weight * unit)
         weight *= 4
-    return Metric(np.diag(1 / np.sqrt(unit)), False)  # Only overflow leads here.
+    return Metric(np.diag(1 / np.sqrt(unit)), unit)  # Only overflow leads here.
 
 
 @compiled

@@ -13,10 +13,24 @@ from typing import NamedTuple
 from qpsvm.activeset.factor import add_rows
 from qpsvm.activeset.loop import OPTIMAL, PAUSED, pivot, refine, release
 from qpsvm.activeset.pricing import score
-from qpsvm.activeset.reduction.accuracy import Factored, is_sure
+from qpsvm.activeset.reduction.accuracy import exact_residuals, is_settled, is_sure
+from qpsvm.activeset.reduction.tables import (
+    DIAGONAL,
+    EXAMPLE,
+    LOWER,
+    NOISE,
+    OFFSET,
+    REACHES,
+    SCALE,
+    STEP,
+    STIFFNESS,
+    TARGETS,
+    UPPER,
+    Tables,
+)
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
-from qpsvm.compiled.jit import compiled, inlined
+from qpsvm.compiled.jit import MachineCode, compiled, inlined
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, add, add_with_terms, assign, dot, fill
 from qpsvm.qp.certificate import (
@@ -33,51 +47,28 @@ from qpsvm.qp.certificate import (
     blank_row_size,
     judge,
 )
-from qpsvm.qp.stack import Layout
 from qpsvm.tolerances import (
     CANCELLATION,
+    EXACT_RESIDUAL,
     HEADROOM,
+    LARGEST_SPREAD,
     REFINED,
     ROUNDING,
     RUNAWAY,
     VANISHED,
 )
 
-# The lines that follow the checker's in the table by row. SCALE brought the row to unit length.
-SCALE, NOISE, TARGETS, LOWER, UPPER, ROW_LINES = range(2, 8)
-# And in the table by variable. OFFSET is Wr until the step is taken.
-OFFSET, STEP, REACHES, VARIABLE_LINES = range(4, 8)
-
 # What a call does: start a round; do so from an iterate that has been moved; continue a paused
 # round; or take the step found so far.
 BEGIN, MEASURE_AND_BEGIN, RESUME, CUT_SHORT = range(4)
 # Outcomes besides the loop's own: the step was so long that its multipliers may be a Farkas vector;
-# the iterate needs no more rounds; nor, in an exact metric, the exact finish.
+# the iterate needs no more rounds; nor the exact finish, if P is convex.
 RAN_AWAY, CONVERGED, SURE = range(3, 6)
 
-
-class Tables(NamedTuple):
-    """A dense stack, its whitened `rows`, the iterate, and the pivot loop's two buffers.
-
-    There may be room for more rows than are in use. `diagonal` is true of both P and `whitener`,
-    or neither.
-    """
-
-    P: Floats
-    q: Floats
-    matrix: Floats
-    rhs: Floats
-    norms: Floats
-    layout: Layout
-    stiffness: float
-    whitener: Floats
-    diagonal: bool
-    rows: Floats
-    by_row: Floats
-    by_variable: Floats
-    point: Floats
-    floats: Floats
-    integers: Indices
+# One call goes on with more rounds, while each cuts the error to this share.
+_MAX_ROUNDS, _QUICK_GAIN = 8, 0.01
+# Rows of the whitener that are multiplied together, with the zeros that they share left out.
+_BAND = 16
 
 
 class _Round(NamedTuple):
@@ -85,10 +76,10 @@ class _Round(NamedTuple):
     case: Evidence
     x: Floats
     multipliers: Floats
+    diagonal: bool
 
 
-@compiled
-def advance(
+def _advance(
     tables: Tables,
     new: tuple[int, int],
     tolerances: tuple[float, float],
@@ -96,83 +87,142 @@ def advance(
     phase: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Pivot and, unless that pauses, move and judge the point. Returns the outcome and the pivots.
+    """Take rounds, and judge the point unless one pauses. Returns the outcome and the pivots.
 
     The rows in the range `new` have yet to be whitened, and are the last that are in use.
     """
     (n, p, _, _), m, point = tables.layout, new[1], tables.point
-    products = tables.by_row, tables.by_variable
-    problem = tables.q, tables.rhs[:m], tables.norms, p, tables.stiffness
-    case = Evidence(*problem, point, *products, *tolerances)
-    this = _Round(tables, case, point[HEADER : HEADER + n], point[HEADER + n : HEADER + n + m])
+    problem = tables.q, tables.rhs[:m], tables.norms, p, tables.traits[STIFFNESS]
+    case = Evidence(*problem, point, tables.by_row, tables.by_variable, *tolerances)
+    x, multipliers = point[HEADER : HEADER + n], point[HEADER + n : HEADER + n + m]
+    this = _Round(tables, case, x, multipliers, tables.traits[DIAGONAL] != 0)
     state = unpack(tables.floats, tables.integers)
     for i in range(*new):
-        _square_times(tables.rows[i], tables.whitener, tables.matrix[i], tables.diagonal)
-        _enrol(tables.rows[i], tables.matrix[i], this.x, tables.by_row, i)
+        whiten_row(tables, i)
+        _enrol(tables.rows[i], tables.matrix[i], x, tables.by_row, i)
     before = state.counters[PIVOTS]
-    if phase < RESUME:
-        if _retire(case.rhs, this.multipliers, state) or phase == MEASURE_AND_BEGIN:
-            _multiply(this)
-        _aim(this, state)
-    return _pivot_and_move(this, state, leeway, phase, budget), state.counters[PIVOTS] - before
+    if phase < RESUME and (_retire(case.rhs, multipliers, state) or phase == MEASURE_AND_BEGIN):
+        _multiply(this)
+    return _rounds(this, state, leeway, phase, before + budget), state.counters[PIVOTS] - before
+
+
+advance = inlined(_advance)
+ADVANCE = MachineCode(compiled(_advance), EXAMPLE, (0, 0), (0.0, 0.0), 0.0, BEGIN, 0)
 
 
 @inlined
-def _pivot_and_move(this: _Round, state: State, leeway: float, phase: int, budget: int) -> int:
-    table, point, count = this.case.by_row, this.case.point, len(this.multipliers)
-    leeway += _rounding_leeway(this.case, state)
+def _rounds(this: _Round, state: State, leeway: float, phase: int, stop: int) -> int:
+    """Plain rounds until one converges. Unless that is sure, `precise` ones until x settles."""
+    case, count, ridge = this.case, len(this.multipliers), this.tables.ridge
+    table, precise, objective, last = case.by_row, False, (0.0, 0.0), math.inf
     targets, lower, upper = table[TARGETS][:count], table[LOWER][:count], table[UPPER][:count]
-    dual = Dual(this.tables.rows[:count], targets, lower, upper, upper[:0], leeway)
-    outcome = PAUSED if phase == CUT_SHORT else pivot(dual, state, budget)
-    refine(dual, state, outcome)
-    if outcome == OPTIMAL and _ran_away(dual, state):
-        outcome = RAN_AWAY
-    if outcome == PAUSED and phase != CUT_SHORT:
-        return outcome
-    _move(this, state)
+    for _ in range(_MAX_ROUNDS):
+        if phase < RESUME:
+            objective = _aim(this, state, precise)
+        allowed = (0.0 if precise else leeway) + _rounding_leeway(case, state)
+        dual = Dual(this.tables.rows[:count], targets, lower, upper, upper[:0], allowed)
+        outcome = (
+            PAUSED if phase == CUT_SHORT else pivot(dual, state, stop - state.counters[PIVOTS])
+        )
+        refine(dual, state, outcome)
+        if outcome == OPTIMAL and _ran_away(dual, state):
+            outcome = RAN_AWAY
+        if precise and outcome != OPTIMAL:
+            return CONVERGED
+        if outcome == PAUSED and phase != CUT_SHORT:
+            return outcome
+        refined = _move_and_judge(this, dual, state, allowed * precise)
+        if outcome != OPTIMAL or (precise and not refined):
+            return CONVERGED if refined and outcome == PAUSED else outcome
+        if precise and is_settled(case, ridge, allowed, objective):
+            return SURE
+        if refined and not precise:
+            factored = state.active[: state.counters[SIZE]], state.factor.triangle
+            if ridge[0] == 0 and is_sure(case, *factored, state.direction):
+                return SURE
+            if not abs_sum(case.by_variable[CURVATURE_TERMS]) < LARGEST_SPREAD**2:
+                return CONVERGED
+        error = abs_max(case.by_variable[STEP]) if refined else case.point[RELATIVE_ERROR]
+        if refined == precise and not error <= _QUICK_GAIN * min(last, math.inf if precise else 1):
+            break
+        precise, last, phase = refined, error if refined == precise else math.inf, BEGIN
+    return CONVERGED if precise else OPTIMAL
+
+
+@inlined
+def _move_and_judge(this: _Round, dual: Dual[Floats], state: State, noise: float) -> bool:
+    """Take the step. True if the residuals are then as small as plain rounds make them."""
+    _move(this, state, noise)
     _move_multipliers(this, dual, state)
     _multiply(this)
     judge(this.case, CANCELLATION)
-    refined = point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED
-    if not (refined and outcome in (OPTIMAL, PAUSED)):
-        return outcome
-    active, triangle = state.active[: state.counters[SIZE]], state.factor.triangle
-    factored = Factored(active, triangle, table[SCALE], this.case.by_variable[REACHES])
-    sure = outcome == OPTIMAL and is_sure(this.case, factored, state.direction)
-    return SURE if sure else CONVERGED
+    return bool(this.case.point[EXCESS] <= HEADROOM and this.case.point[RELATIVE_ERROR] <= REFINED)
 
 
 @inlined
-def _square_times(out: Floats, matrix: Floats, vector: Floats, diagonal: bool) -> None:
-    if diagonal:
-        for j in range(len(out)):
-            out[j] = matrix[j, j] * vector[j]
+def whiten_row(tables: Tables, i: int) -> None:
+    """Multiply row i by Wᵀ. For a bound that only picks a column of W."""
+    (n, ub, lb, G), row = tables.layout, tables.rows[i]
+    if ub <= i < G:
+        j, sign = (i - ub, 1.0) if i < lb else (i - lb, -1.0)
+        fill(row[:j], 0.0)
+        for k in range(j, n):
+            row[k] = sign * tables.whitener[k, j]
     else:
-        times(out, matrix, vector)
+        _whiten(row, tables, tables.matrix[i])
 
 
 @inlined
-def _aim(this: _Round, state: State) -> None:
-    """Set the dual up for a step from the current iterate."""
+def _whiten(out: Floats, tables: Tables, vector: Floats) -> None:
+    if tables.traits[DIAGONAL]:
+        _diagonal_times(out, tables.whitener, vector)
+    else:
+        for start in range(0, len(out), _BAND):
+            stop = min(start + _BAND, len(out))
+            times(out[start:stop], tables.whitener[start:], vector[:stop])
+
+
+@inlined
+def _diagonal_times(out: Floats, matrix: Floats, vector: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = matrix[j, j] * vector[j]
+
+
+@inlined
+def _aim(this: _Round, state: State, precise: bool) -> tuple[float, float]:
+    """Set the dual up for a step from the iterate. If `precise`, returns `exact_residuals`."""
     case, tables, count = this.case, this.tables, len(this.multipliers)
-    table, lines, blank = case.by_row, case.by_variable, blank_row_size(case.rhs)
-    for j in range(len(case.q)):
-        lines[STEP, j] = lines[CURVATURE, j] + case.q[j] + lines[REACTION, j]
-    _square_times(lines[OFFSET], tables.whitener, lines[STEP], tables.diagonal)
-    score(table[TARGETS][:count], tables.rows, lines[OFFSET], None)
+    table, lines, objective = case.by_row, case.by_variable, (0.0, 0.0)
+    fill(state.multipliers[:count], 0.0)
+    fill(state.point, 0.0)
+    _measure_violations(this, state)
+    if precise:
+        objective = exact_residuals(case, tables.P, tables.matrix, state.point)
+    else:
+        for j in range(len(case.q)):
+            lines[STEP, j] = lines[CURVATURE, j] + case.q[j] + lines[REACTION, j]
+    _whiten(lines[OFFSET], tables, lines[STEP])
+    score(table[LOWER][:count], tables.rows, lines[OFFSET], None)
     for i in range(count):
         scale, equality = table[SCALE, i], i < case.n_equalities
-        violation = table[VALUES, i] - case.rhs[i]
-        terms = table[VALUE_TERMS, i] if case.norms[i] > 0 else blank
-        table[NOISE, i] = noise = ROUNDING * (abs(case.rhs[i]) + terms)
-        if abs(violation) < noise and not equality and state.places[i] == RESTING:
-            violation = -noise if this.multipliers[i] == 0 else 0.0  # Rounding must not pivot.
-        table[TARGETS, i] = scale * violation - table[TARGETS, i]
+        table[TARGETS, i] = scale * table[TARGETS, i] - table[LOWER, i]
         table[LOWER, i] = -math.inf if equality else -this.multipliers[i] / scale
         table[UPPER, i] = math.inf
         state.entries[i] = 0
-    fill(state.multipliers[:count], 0.0)
-    fill(state.point, 0.0)
+    return objective
+
+
+@inlined
+def _measure_violations(this: _Round, state: State) -> None:
+    """Put each row's violation in TARGETS, and its rounding in NOISE. Rounding must not pivot."""
+    case, table, blank = this.case, this.case.by_row, blank_row_size(this.case.rhs)
+    for i in range(len(case.rhs)):
+        violation = table[VALUES, i] - case.rhs[i]
+        terms = table[VALUE_TERMS, i] if case.norms[i] > 0 else blank
+        table[NOISE, i] = noise = ROUNDING * (abs(case.rhs[i]) + terms)
+        if abs(violation) < noise and i >= case.n_equalities and state.places[i] == RESTING:
+            violation = -noise if this.multipliers[i] == 0 else 0.0
+        table[TARGETS, i] = violation
 
 
 @inlined
@@ -219,26 +269,41 @@ def _ran_away(dual: Dual[Floats], state: State) -> bool:
 
 
 @inlined
-def _move(this: _Round, state: State) -> None:
-    """Take the step in x, which ends exactly on or in its bounds."""
+def _move(this: _Round, state: State, noise: float) -> None:
+    """Take the step in x, which ends exactly on or in its bounds. `noise` is its whitened error."""
     tables, case, x, first_lb = this.tables, this.case, this.x, this.tables.layout.lb
     step, offset = case.by_variable[STEP], case.by_variable[OFFSET]
     add(offset, 1.0, state.point)
     assign(offset, -1.0, offset)
-    if tables.diagonal:
-        _square_times(step, tables.whitener, offset, tables.diagonal)
+    if this.diagonal:
+        _diagonal_times(step, tables.whitener, offset)
     else:
         fill(step, 0.0)
         add_rows(step, 1.0, offset, tables.whitener)
+    tiny = EXACT_RESIDUAL * abs_max(x) if noise else 0.0
     for j in range(len(x)):
         moved = x[j] + step[j]
-        x[j] = 0.0 if abs(moved) <= VANISHED * abs(step[j]) else moved
+        negligible = VANISHED * abs(step[j]) + min(noise * case.by_variable[REACHES, j], tiny)
+        x[j] = 0.0 if abs(moved) <= negligible else moved
     if abs_sum(x) <= VANISHED * abs_sum(step):
         fill(x, 0.0)
+    for i in state.active[: state.counters[SIZE]]:
+        if i >= tables.layout.G and abs_max(tables.matrix[i]) == case.norms[i]:
+            _move_onto_bound(x, tables.matrix[i], case.rhs[i])
     for i in range(case.n_equalities, tables.layout.G):
         j, sign = (i - case.n_equalities, 1.0) if i < first_lb else (i - first_lb, -1.0)
         if state.places[i] != RESTING or sign * x[j] > case.rhs[i]:
             x[j] = sign * case.rhs[i] + 0.0  # Adding 0 turns −0 into 0.
+
+
+@inlined
+def _move_onto_bound(x: Floats, row: Floats, rhs: float) -> None:
+    """Many callers write bounds as rows of G."""
+    nonzeros = last = 0
+    for j in range(len(row)):
+        nonzeros, last = nonzeros + (row[j] != 0), j if row[j] != 0 else last
+    if nonzeros == 1:
+        x[last] = rhs / row[last] + 0.0
 
 
 @inlined
@@ -259,11 +324,14 @@ def _multiply(this: _Round) -> None:
     """`certificate.products`, but with only a bound on the terms of a row that has room."""
     tables, case, table, x = this.tables, this.case, this.case.by_variable, this.x
     values, terms = case.by_row[VALUES][: len(case.rhs)], case.by_row[VALUE_TERMS]
-    _square_times(table[CURVATURE], tables.P, x, tables.diagonal)
+    if this.diagonal:
+        _diagonal_times(table[CURVATURE], tables.P, x)
+    else:
+        times(table[CURVATURE], tables.P, x)
     times(values, tables.matrix, x)
     extent = abs_max(x)
     for j in range(len(x)):
-        size = abs(table[CURVATURE, j]) if tables.diagonal else abs_dot(x, tables.P[j])
+        size = abs(table[CURVATURE, j]) if this.diagonal else abs_dot(x, tables.P[j])
         table[CURVATURE_TERMS, j] = size
     fill(table[REACTION], 0.0)
     fill(table[REACTION_TERMS], 0.0)

@@ -1,18 +1,22 @@
 """Driving rounds from Python: their starts, their slices and their limits."""
 
+from time import perf_counter
+
 from qpsvm.activeset.loop import PAUSED
+from qpsvm.activeset.reduction.loading import RELOAD
 from qpsvm.activeset.reduction.metric import Metric
-from qpsvm.activeset.reduction.round import BEGIN, CUT_SHORT, RESUME
+from qpsvm.activeset.reduction.round import ADVANCE, BEGIN, CUT_SHORT, RESUME
 from qpsvm.activeset.reduction.whitened import Whitened
-from qpsvm.arrays import Array
+from qpsvm.arrays import Array, Floats
 from qpsvm.qp.certificate import certify, quietly
 from qpsvm.qp.iterate import Start
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
+from qpsvm.tuning import DIRECT_VARIABLES
 
 
 class Runner:
-    """Runs rounds on one dense stack, whose q and rhs may change and whose rows may grow."""
+    """Runs rounds on one dense stack, whose arrays may change and whose rows may grow."""
 
     def __init__(self, stack: Stack, metric: Metric) -> None:
         self.stack, self.metric = stack, metric
@@ -35,6 +39,22 @@ class Runner:
             x, multipliers, binding = earlier.current()
             self.start_at(Start(x, self.stack.admissible(multipliers), binding))
 
+    def reload(self, arrays: tuple[Floats, ...], room: Floats) -> bool:
+        """Take on `loading.Arrays` in place. False, with nothing changed, if that is not quick."""
+        form, stack, (P, _, G, h, A, _, _, _) = self.form, self.stack, arrays
+        if form.storage is not stack.storage:
+            form.follow_stack()
+        if not (len(P) or len(G) or len(A)):
+            return RELOAD.call(form.tables, arrays, stack.count, room) >= 0
+        count = stack.layout.G + len(h) if len(G) and len(h) else stack.count
+        if len(P) > DIRECT_VARIABLES or count > len(stack.storage[1]):
+            return False
+        if len(P) and not (stack.convex and form.metric is self.metric):
+            return False
+        if (invited := RELOAD.call(form.tables, arrays, count, room)) >= 0:
+            stack.count, form.whitened, form.invited = count, 0, invited
+        return invited >= 0
+
     def keep_rows(self, stack: Stack, kept: Array) -> None:
         """Follow `stack = self.stack.select(kept)`."""
         self.form.keep_rows(stack, kept)
@@ -47,37 +67,30 @@ class Runner:
 
     def round(self, settings: Settings, leeway: float) -> int:
         """Run one round in slices. PAUSED means that a limit cut it short."""
-        form, count, max_iter = self.form, self.stack.count, settings.max_iter
+        form, count, (tol, atol, max_iter, deadline, _) = self.form, self.stack.count, settings
         if form.count != count or form.storage is not self.stack.storage:
             form.follow_stack()
-        unready = self.is_cold or form.invited or count - form.whitened > form.quick_rows
-        if unready and not self._prepare(settings):
+        self.is_cold = False
+        in_bulk = count - form.whitened > form.quick_rows or perf_counter() >= deadline
+        if in_bulk and not form.whiten(deadline):
+            form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
             return PAUSED
+        self.pivots -= form.invited  # Taking a seat is not an iteration.
+        form.invited = 0
         # Far more than any round takes; the loop's own guard against cycles acts long before.
         stop = self.pivots + 1000 + 100 * count if max_iter is None else max_iter
         phase, form.phase = form.phase, BEGIN
         while True:
             left = stop - self.pivots
             budget = left if left < form.budget else form.budget
-            outcome, pivots = form.advance.call(
-                (form.whitened, count), settings[:2], leeway, phase, budget
+            outcome, pivots = ADVANCE.call(
+                form.tables, (form.whitened, count), (tol, atol), leeway, phase, budget
             )
             form.whitened = count
             self.pivots += pivots
             if outcome != PAUSED or phase == CUT_SHORT:
                 return outcome
             phase = RESUME if self.pivots < stop and settings.seconds_left else CUT_SHORT
-
-    def _prepare(self, settings: Settings) -> bool:
-        """Whiten many new rows, and seat those that are invited. False if time runs out."""
-        form, self.is_cold = self.form, False
-        in_bulk = form.count - form.whitened > form.quick_rows or not settings.seconds_left
-        if in_bulk and not form.whiten(settings.deadline):
-            form.point[:] = quietly(certify)(self.stack, form.x, form.multipliers, settings)
-            return False
-        self.pivots -= form.invited  # Taking a seat is not an iteration.
-        form.invited = 0
-        return True
 
     def reset(self, metric: Metric) -> None:
         """Forget the iterate and the factor."""

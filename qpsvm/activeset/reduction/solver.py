@@ -7,15 +7,9 @@ import numpy as np
 
 from qpsvm.activeset.loop import INFEASIBLE, PAUSED
 from qpsvm.activeset.reduction.metric import first_metric, proximal_metric
-from qpsvm.activeset.reduction.round import (
-    CONVERGED,
-    NOISE,
-    RAN_AWAY,
-    STEP,
-    SURE,
-    TARGETS,
-)
+from qpsvm.activeset.reduction.round import CONVERGED, RAN_AWAY, SURE
 from qpsvm.activeset.reduction.runner import Runner
+from qpsvm.activeset.reduction.tables import NOISE, STEP, TARGETS
 from qpsvm.arrays import Array, Floats
 from qpsvm.blocked.panels import OutOfTime, check_deadline
 from qpsvm.qp.certificate import (
@@ -78,7 +72,7 @@ class Solver(Runner):
         """Solve from where the last solve ended. An `unbounded` answer may also be infeasible."""
         self.pivots = 0
         outcome = self.round(settings, 0.0)
-        if outcome == SURE and self.form.exact:
+        if outcome == SURE and self.stack.convex:
             answer = Answer(_OPTIMAL, self.form.point.copy())
         else:
             answer = _Search(self, settings).conclude(outcome)
@@ -181,7 +175,7 @@ class _Search:
         """Repeat rounds in one metric. None means that they stopped making progress."""
         form, previous, slow, leeway = self.solver.form, math.inf, 0, 0.0
         for _ in range(_MAX_ROUNDS):
-            if outcome == SURE and form.exact:
+            if outcome == SURE and self.stack.is_convex(self.settings.deadline):
                 return Answer(_OPTIMAL, form.point.copy())
             if outcome >= CONVERGED:
                 return self._finish_round()

@@ -8,17 +8,14 @@ import numpy as np
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.reduction.accuracy import measure_reaches, solve_whitened
 from qpsvm.activeset.reduction.metric import Metric, is_diagonal
-from qpsvm.activeset.reduction.round import (
-    BEGIN,
-    MEASURE_AND_BEGIN,
+from qpsvm.activeset.reduction.round import BEGIN, MEASURE_AND_BEGIN, enrol, retire
+from qpsvm.activeset.reduction.tables import (
+    DIAGONAL,
     REACHES,
     ROW_LINES,
     SCALE,
     VARIABLE_LINES,
     Tables,
-    advance,
-    enrol,
-    retire,
 )
 from qpsvm.activeset.state import (
     RESTING,
@@ -31,7 +28,6 @@ from qpsvm.activeset.state import (
 )
 from qpsvm.arrays import Array, Floats, Indices
 from qpsvm.blocked.panels import UNINTERRUPTED, times_triangle
-from qpsvm.compiled.jit import Bound
 from qpsvm.memory import require_memory
 from qpsvm.qp.certificate import HEADER
 from qpsvm.qp.exact.face import Inverse
@@ -57,8 +53,7 @@ class Whitened:
 
     Attributes
     ----------
-    advance : Bound
-        `round.advance`, on these arrays.
+    tables : Tables
     phase : int
         How the next round begins.
     budget : int
@@ -70,7 +65,7 @@ class Whitened:
     quick_rows : int
         How many new rows a round had best whiten by itself.
     storage : tuple
-        The stack's, as `advance` has it.
+        The stack's, as `tables` has it.
     point : array
         The iterate, as `certificate.certify` lays it out.
     """
@@ -78,10 +73,10 @@ class Whitened:
     def __init__(self, stack: Stack, metric: Metric) -> None:
         """Begin at x = 0 with no multipliers."""
         n, capacity = stack.layout.n, stack.capacity
-        self.stack, self.metric, self._diagonal = stack, metric, is_diagonal(stack.P)
-        self.whitener, self.exact = metric
+        self.stack, self.metric, self.whitener = stack, metric, metric.whitener
+        self._traits = np.array([stack.stiffness, is_diagonal(stack.P)])
         self.phase, self.invited, self.count, self.whitened = BEGIN, 0, 0, 0
-        self.quick_rows = WHITENED_IN_A_ROUND // (n if self._diagonal else n * n)
+        self.quick_rows = WHITENED_IN_A_ROUND // (n if self._traits[DIAGONAL] else n * n)
         self._rows = empty_rows(capacity, n)
         self._point = np.zeros(HEADER + n + capacity)
         self.by_row = np.zeros((ROW_LINES, capacity))
@@ -114,10 +109,10 @@ class Whitened:
         if self.storage is not stack.storage:
             if stack.capacity > self.by_row.shape[1]:
                 self._repack(np.arange(self.count), stack.capacity)
-            problem = stack.P, stack.q, *stack.storage, stack.layout, stack.stiffness
-            whitened = self.whitener, self._diagonal, self._rows
+            problem = stack.P, stack.q, *stack.storage, stack.layout
+            whitened = *self.metric, self._traits, self._rows
             iterate: Any = self.by_row, self.by_variable, self._point, *self._buffers
-            self.advance = Bound(advance, Tables(*problem, *whitened, *iterate))
+            self.tables = Tables(*problem, *whitened, *iterate)
             self.budget, self.storage = slice_budget(stack.capacity, len(stack.q)), stack.storage
         self.point, self.count = self._point[: HEADER + len(stack.q) + stack.count], stack.count
 
@@ -129,7 +124,7 @@ class Whitened:
                 return False
             last = min(first + 1 + UNINTERRUPTED // 4 // whitener.size, self.count)
             with np.errstate(all="ignore"):
-                if self._diagonal:
+                if self._traits[DIAGONAL]:
                     np.multiply(matrix[first:last], whitener.diagonal(), rows[first:last])
                 else:
                     times_triangle(matrix[first:last], whitener, rows[first:last])

@@ -17,13 +17,13 @@ def is_far(stack: Stack, point: Floats) -> bool:
         terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
     )
     return bool(swamps_objective) or (
-        _dwarfs_a_row(x, stack.rhs, stack.norms)
+        dwarfs_a_row(x, stack.rhs, stack.norms)
         and abs(x / equilibrate(stack).units).max() > FAR_BOUND
     )
 
 
 @compiled
-def _dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
+def dwarfs_a_row(x: Floats, rhs: Floats, norms: Floats) -> bool:
     """Whether x is far beyond any row that misses 0. It spares most solves a closer look."""
     reach, found = abs_sum(x) / FAR_BOUND, False
     for i in range(len(rhs)):
