@@ -41,6 +41,8 @@ def test_every_example_runs(page, tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_loaded", {})  # An example may register a backend.
     namespace = {"__name__": page.stem}
     for example in examples(page):
+        if "import torch" in example:
+            pytest.importorskip("torch")
         exec(compile(example, str(page), "exec"), namespace)
 
 

@@ -222,3 +222,9 @@ def primitive(name: str, emit: Callable[..., Any]) -> Any:
 
     infer.__name__ = name
     return intrinsic(infer)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def packed(typing_context: Any, array: Any) -> Any:
+    """An array of any layout as a C-ordered one, which the caller must have seen that it is."""
+    return array.copy(layout="C")(array), lambda context, builder, signature, values: values[0]

@@ -105,6 +105,12 @@ def assign(out: Any, factor: Any, x: Any) -> Any:
 
 
 @vectorised
+def multiply(out: Any, a: Any, b: Any) -> Any:
+    """outᵢ = aᵢbᵢ."""
+    return (a * b,)
+
+
+@vectorised
 def assign_centred(out: Any, factor: Any, x: Any, centre: Any) -> Any:
     """out = factor · (x − centre)."""
     return (factor * (x - centre),)

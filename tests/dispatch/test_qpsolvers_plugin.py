@@ -22,7 +22,7 @@ def test_example_problems(name):
     solution = qpsolvers.solve_problem(problem, solver="qpsvm")
     assert solution.found
     assert solution.is_optimal(1e-9)
-    if known is not None and np.linalg.eigvalsh(problem.P)[0] > 1e-9:
+    if known is not None and known.x is not None and np.linalg.eigvalsh(problem.P)[0] > 1e-9:
         assert_allclose(solution.x, known.x, atol=1e-6)
 
 

@@ -127,7 +127,7 @@ def is_settled(
     terms = abs_dot(x, lines[CURVATURE_TERMS]) + abs_dot(x, case.q)
     if ridge[0] and (terms > FAR_BOUND * abs(value) or dwarfs_a_row(x, case.rhs, case.norms)):
         return False
-    loss += ROUNDING**2 * n * terms
+    loss += ROUNDING**2 * n * terms + dot(lines[OFFSET], lines[OFFSET])
     if not (loss <= SURE * abs(value) and _is_tidy(case)):
         return False
     point[X_ERROR], point[OBJECTIVE], point[OBJECTIVE_ERROR] = ROUNDING * extent, value, loss

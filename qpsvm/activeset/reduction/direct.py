@@ -15,7 +15,7 @@ from qpsvm.activeset.reduction.loading import (
     load,
     restart,
 )
-from qpsvm.activeset.reduction.round import BEGIN, SURE, advance, enrol, whiten_row
+from qpsvm.activeset.reduction.round import BEGIN, SURE, advance
 from qpsvm.activeset.reduction.tables import (
     EXAMPLE,
     REACHES,
@@ -25,6 +25,7 @@ from qpsvm.activeset.reduction.tables import (
     VARIABLE_LINES,
     Tables,
 )
+from qpsvm.activeset.reduction.whitening import enrol, whiten_row
 from qpsvm.activeset.state import CAPACITY, WIDTH, clear, padded, state_sizes, unpack
 from qpsvm.arrays import NO_ROWS, Floats, Indices
 from qpsvm.compiled.jit import MachineCode, compiled, inlined

@@ -24,6 +24,7 @@ from qpsvm.activeset.reduction.tables import (
 from qpsvm.activeset.state import RESTING, WAITING, clear, unpack
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import MachineCode, compiled, inlined
+from qpsvm.compiled.lanes import packed
 from qpsvm.compiled.simd import abs_max, abs_sum, assign, dot, fill
 from qpsvm.qp.certificate import HEADER, VALUE_TERMS, VALUES
 from qpsvm.tolerances import ASYMMETRY, DEFINITE_PIVOT, PROXIMAL_WEIGHTS, ROUNDING, TIGHT
@@ -88,8 +89,11 @@ def is_ordinary(tables: Tables, new: Arrays, count: int) -> bool:
         return False
     valid = _is_finite(new.q) and _is_finite(new.b)
     for matrix in new.G, new.A:
-        for i in range(len(matrix)):
-            valid &= _is_finite(matrix[i])
+        if matrix.strides == (8 * n, 8):
+            valid &= abs_sum(packed(matrix).reshape(matrix.size)) < math.inf
+        else:
+            for i in range(len(matrix)):
+                valid &= _is_finite(matrix[i])
     for i in range(len(new.h)):
         valid &= new.h[i] > -math.inf
     for j in range(max(len(new.lb), len(new.ub))):
@@ -181,9 +185,14 @@ def load(tables: Tables, new: Arrays) -> None:
     """Write ordinary arrays. A new P must be there already, with its metric."""
     (n, ub, lb, G), rhs = tables.layout, tables.rhs
     for matrix, first in (new.A, 0), (new.G, G):
+        rows = tables.matrix[first : first + len(matrix)]
+        if matrix.strides == (8 * n, 8):
+            assign(rows.reshape(rows.size), 1.0, packed(matrix).reshape(rows.size))
+        else:
+            for i in range(len(matrix)):
+                _copy(rows[i], 1.0, matrix[i])
         for i in range(len(matrix)):
-            _copy(tables.matrix[first + i], 1.0, matrix[i])
-            tables.norms[first + i] = abs_sum(tables.matrix[first + i])
+            tables.norms[first + i] = abs_sum(rows[i])
     for out, vector in (tables.q, new.q), (rhs, new.b), (rhs[ub:], new.ub), (rhs[G:], new.h):
         _copy(out, 1.0, vector)
     _copy(rhs[lb:], -1.0, new.lb)

@@ -28,11 +28,22 @@ from qpsvm.activeset.reduction.tables import (
     UPPER,
     Tables,
 )
+from qpsvm.activeset.reduction.whitening import bounded_variable, enrol, whiten, whiten_row
 from qpsvm.activeset.state import ACTIVE, PIVOTS, RESTING, SIZE, Dual, State, unpack
 from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.jit import MachineCode, compiled, inlined
 from qpsvm.compiled.products import times
-from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, add, add_with_terms, assign, dot, fill
+from qpsvm.compiled.simd import (
+    abs_dot,
+    abs_max,
+    abs_sum,
+    add,
+    add_with_terms,
+    assign,
+    dot,
+    fill,
+    multiply,
+)
 from qpsvm.qp.certificate import (
     CURVATURE,
     CURVATURE_TERMS,
@@ -67,8 +78,6 @@ RAN_AWAY, CONVERGED, SURE = range(3, 6)
 
 # One call goes on with more rounds, while each cuts the error to this share.
 _MAX_ROUNDS, _QUICK_GAIN = 8, 0.01
-# Rows of the whitener that are multiplied together, with the zeros that they share left out.
-_BAND = 16
 
 
 class _Round(NamedTuple):
@@ -99,7 +108,7 @@ def _advance(
     state = unpack(tables.floats, tables.integers)
     for i in range(*new):
         whiten_row(tables, i)
-        _enrol(tables.rows[i], tables.matrix[i], x, tables.by_row, i)
+    enrol(tables.rows, tables.matrix, x, tables.by_row, *new)
     before = state.counters[PIVOTS]
     if phase < RESUME and (_retire(case.rhs, multipliers, state) or phase == MEASURE_AND_BEGIN):
         _multiply(this)
@@ -134,7 +143,8 @@ def _rounds(this: _Round, state: State, leeway: float, phase: int, stop: int) ->
         refined = _move_and_judge(this, dual, state, allowed * precise)
         if outcome != OPTIMAL or (precise and not refined):
             return CONVERGED if refined and outcome == PAUSED else outcome
-        if precise and is_settled(case, ridge, allowed, objective):
+        value, loss = objective[0], objective[1] + dot(state.point, state.point)
+        if precise and is_settled(case, ridge, allowed, (value, loss)):
             return SURE
         if refined and not precise:
             factored = state.active[: state.counters[SIZE]], state.factor.triangle
@@ -160,35 +170,6 @@ def _move_and_judge(this: _Round, dual: Dual[Floats], state: State, noise: float
 
 
 @inlined
-def whiten_row(tables: Tables, i: int) -> None:
-    """Multiply row i by Wᵀ. For a bound that only picks a column of W."""
-    (n, ub, lb, G), row = tables.layout, tables.rows[i]
-    if ub <= i < G:
-        j, sign = (i - ub, 1.0) if i < lb else (i - lb, -1.0)
-        fill(row[:j], 0.0)
-        for k in range(j, n):
-            row[k] = sign * tables.whitener[k, j]
-    else:
-        _whiten(row, tables, tables.matrix[i])
-
-
-@inlined
-def _whiten(out: Floats, tables: Tables, vector: Floats) -> None:
-    if tables.traits[DIAGONAL]:
-        _diagonal_times(out, tables.whitener, vector)
-    else:
-        for start in range(0, len(out), _BAND):
-            stop = min(start + _BAND, len(out))
-            times(out[start:stop], tables.whitener[start:], vector[:stop])
-
-
-@inlined
-def _diagonal_times(out: Floats, matrix: Floats, vector: Floats) -> None:
-    for j in range(len(out)):
-        out[j] = matrix[j, j] * vector[j]
-
-
-@inlined
 def _aim(this: _Round, state: State, precise: bool) -> tuple[float, float]:
     """Set the dual up for a step from the iterate. If `precise`, returns `exact_residuals`."""
     case, tables, count = this.case, this.tables, len(this.multipliers)
@@ -201,7 +182,7 @@ def _aim(this: _Round, state: State, precise: bool) -> tuple[float, float]:
     else:
         for j in range(len(case.q)):
             lines[STEP, j] = lines[CURVATURE, j] + case.q[j] + lines[REACTION, j]
-    _whiten(lines[OFFSET], tables, lines[STEP])
+    whiten(lines[OFFSET], tables, lines[STEP])
     score(table[LOWER][:count], tables.rows, lines[OFFSET], None)
     for i in range(count):
         scale, equality = table[SCALE, i], i < case.n_equalities
@@ -276,7 +257,7 @@ def _move(this: _Round, state: State, noise: float) -> None:
     add(offset, 1.0, state.point)
     assign(offset, -1.0, offset)
     if this.diagonal:
-        _diagonal_times(step, tables.whitener, offset)
+        multiply(step, case.by_variable[REACHES], offset)
     else:
         fill(step, 0.0)
         add_rows(step, 1.0, offset, tables.whitener)
@@ -288,22 +269,13 @@ def _move(this: _Round, state: State, noise: float) -> None:
     if abs_sum(x) <= VANISHED * abs_sum(step):
         fill(x, 0.0)
     for i in state.active[: state.counters[SIZE]]:
-        if i >= tables.layout.G and abs_max(tables.matrix[i]) == case.norms[i]:
-            _move_onto_bound(x, tables.matrix[i], case.rhs[i])
+        j = bounded_variable(tables, i) if i >= tables.layout.G else -1
+        if j >= 0:
+            x[j] = case.rhs[i] / tables.matrix[i, j] + 0.0
     for i in range(case.n_equalities, tables.layout.G):
         j, sign = (i - case.n_equalities, 1.0) if i < first_lb else (i - first_lb, -1.0)
         if state.places[i] != RESTING or sign * x[j] > case.rhs[i]:
             x[j] = sign * case.rhs[i] + 0.0  # Adding 0 turns −0 into 0.
-
-
-@inlined
-def _move_onto_bound(x: Floats, row: Floats, rhs: float) -> None:
-    """Many callers write bounds as rows of G."""
-    nonzeros = last = 0
-    for j in range(len(row)):
-        nonzeros, last = nonzeros + (row[j] != 0), j if row[j] != 0 else last
-    if nonzeros == 1:
-        x[last] = rhs / row[last] + 0.0
 
 
 @inlined
@@ -325,7 +297,8 @@ def _multiply(this: _Round) -> None:
     tables, case, table, x = this.tables, this.case, this.case.by_variable, this.x
     values, terms = case.by_row[VALUES][: len(case.rhs)], case.by_row[VALUE_TERMS]
     if this.diagonal:
-        _diagonal_times(table[CURVATURE], tables.P, x)
+        for j in range(len(x)):
+            table[CURVATURE, j] = tables.P[j, j] * x[j]
     else:
         times(table[CURVATURE], tables.P, x)
     times(values, tables.matrix, x)
@@ -342,19 +315,3 @@ def _multiply(this: _Round) -> None:
         if tight | (multiplier != 0) | (i < case.n_equalities):
             terms[i] = abs_dot(x, row)
             add_with_terms(table[REACTION], table[REACTION_TERMS], multiplier, row)
-
-
-@inlined
-def _enrol(row: Floats, original: Floats, x: Floats, by_row: Floats, i: int) -> None:
-    """Bring whitened row i to unit length, and measure it at the iterate."""
-    squared = dot(row, row)
-    by_row[SCALE, i] = 1 / math.sqrt(squared) if squared > 0 else 1.0
-    assign(row, by_row[SCALE, i], row)
-    by_row[VALUES, i], by_row[VALUE_TERMS, i] = dot(x, original), abs_dot(x, original)
-
-
-@compiled
-def enrol(rows: Floats, matrix: Floats, x: Floats, by_row: Floats, first: int, last: int) -> None:
-    """`_enrol` some rows that were whitened outside a round."""
-    for i in range(first, last):
-        _enrol(rows[i], matrix[i], x, by_row, i)

@@ -8,7 +8,7 @@ import numpy as np
 from qpsvm.activeset.driver import slice_budget
 from qpsvm.activeset.reduction.accuracy import measure_reaches, solve_whitened
 from qpsvm.activeset.reduction.metric import Metric, is_diagonal
-from qpsvm.activeset.reduction.round import BEGIN, MEASURE_AND_BEGIN, enrol, retire
+from qpsvm.activeset.reduction.round import BEGIN, MEASURE_AND_BEGIN, retire
 from qpsvm.activeset.reduction.tables import (
     DIAGONAL,
     REACHES,
@@ -17,6 +17,7 @@ from qpsvm.activeset.reduction.tables import (
     VARIABLE_LINES,
     Tables,
 )
+from qpsvm.activeset.reduction.whitening import enrol_from_python
 from qpsvm.activeset.state import (
     RESTING,
     SIZE,
@@ -128,7 +129,7 @@ class Whitened:
                     np.multiply(matrix[first:last], whitener.diagonal(), rows[first:last])
                 else:
                     times_triangle(matrix[first:last], whitener, rows[first:last])
-            enrol(rows, matrix, self.x, self.by_row, first, last)
+            enrol_from_python(rows, matrix, self.x, self.by_row, first, last)
             self.whitened = last
         return True
 

@@ -142,7 +142,8 @@ class Examiner:
         inside = np.clip(x, *stack.box()) + 0.0  # Adding 0 turns −0 into 0.
         point, n = certify(stack, inside, multipliers, settings, exact=True), len(x)
         error = self._objective_error(trial)
-        point[OBJECTIVE] = objective if found.exact or abs(objective) > error else 0.0
+        noise = abs(found.step) @ abs(found.residuals.values) if found.exact else error
+        point[OBJECTIVE] = objective if abs(objective) > noise else 0.0
         point[OBJECTIVE_ERROR] = error + EPS * abs(objective) + abs(point[OBJECTIVE] - objective)
         point[X_ERROR] = (abs(found.step[:n]) + abs(found.tails[:n]) + abs(inside - x)).max()
         if point[EXCESS] <= 1:
