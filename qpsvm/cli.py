@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (solve, compare):
         _add_problem(command)
     add = solve.add_argument
-    add("--backend", default="auto", help="auto (the default), active_set, osqp, clarabel or cvxpy")
+    add("--backend", default="auto", help="auto, active_set, piqp, osqp, clarabel or cvxpy")
     add("--max-iter", type=int, metavar="N", help="give up after this many iterations")
     add("--time-limit", type=float, metavar="SECONDS", help="give up after this long")
     add("--json", action="store_true", help="print one JSON object, whatever the outcome")

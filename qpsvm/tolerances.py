@@ -55,6 +55,8 @@ FAR_BOUND = 1e7
 # solve_qp asks a backend for this share of the tolerance, because backends judge whole vectors and
 # the checker judges each entry.
 CHECKER_AIM = 1e-2
+# It asks for this, when the answer is only a start for sparse rounds.
+ROUGH_AIM = 1e-6
 # A warm start without multipliers expects a row to bind if x is this near it, relative to x.
 TIGHT = 1e-7
 # In a certificate, a number counts as at least this share of the largest of its kind, so that a
@@ -80,6 +82,8 @@ VANISHED = 1e-13
 RUNAWAY = 1e8
 # The smallest Cholesky pivot of a unit-diagonal P that whitens it without a proximal term.
 DEFINITE_PIVOT = 1e-11
+# The ridge on the faces that block steps try, beside their diagonal.
+GUESS_RIDGE = 1e-10
 # Proximal weights to try in turn, in balanced units. Large ones are slow; small ones lose digits.
 PROXIMAL_WEIGHTS = (1e-6, 1e-9, 1e-12)
 COLD_PROXIMAL_WEIGHTS = (1e-3, 1e-6, 1e-9, 1e-12)
@@ -139,6 +143,17 @@ PLAIN_CONDITION = 1e7
 # An entry of P is all rounding within this share of its largest, if it is also within this share of
 # a typical entry of its diagonal, so that one huge weight excuses nothing.
 ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6
+
+# Sparse rounds
+
+# The ridges to try in turn, beside the diagonal. Small ones converge, and large ones are stable.
+SPARSE_RIDGES = (2e-8, 1e-11, 1e-14, 1e-6, 1e-16)
+# A variable's curvature counts as at least this share of a typical one.
+FAINT_CURVATURE = 1e-3
+# A step misplaces a row only by more than this share of its size, which its own error may explain.
+STEP_NOISE = 1e-7
+# The least pivot of a border's factor, beside its diagonal entry.
+BORDER_PIVOT = 1e-12
 
 # Maximum margins. Scores are 1 on the margin, so these need no scale.
 

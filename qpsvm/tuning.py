@@ -63,17 +63,47 @@ def interior_cost_in_pivots(count: int, width: int) -> int:
 DIRECT_VARIABLES, DIRECT_ROOM = 200, 1 << 20
 # A batch is cut into about this many blocks for the threads, within these multiply-adds each.
 BLOCKS_IN_A_BATCH, SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1 << 18, 1 << 26
-# With more variables and a lower share of non-zeros than these, sparse factors are quicker.
-DENSE_VARIABLES, SPARSE_SHARE = 500, 0.05
+# Past this share of non-zeros, no sparse factor pays. A dense workspace stays so up to this size.
+FULL_SHARE, DENSE_VARIABLES = 0.3, 500
+# An interior-point solve costs these seconds, and this many iterations.
+SPARSE_OVERHEAD, ITERATIONS = 6e-4, 20
+# A workspace repays a dense factor that takes this many times as long.
+LASTING_DISCOUNT = 4
+# Dense factors of up to these seconds are the first thing to try when a polish fails.
+QUICK_SECONDS = 0.05
+# Clarabel's blocked factor beats PIQP's from this many multiply-adds for each entry.
+HEAVY_FILL = 450
+# An iteration of these seconds makes a solve too long to wait for without a way to stop it.
+LONG_ITERATION = 8e-3
+# Sparse rounds may take this many factors after another solver, and in a warm solve.
+COLD_FACTORS, WARM_FACTORS = 10, 4
+# Problems with only bounds and a few equalities first guess which bind, from this many variables.
+GUESSED_VARIABLES = 200
 # Up to this many variables, dense factors are worth trying when the sparse ones have failed.
 LAST_RESORT_VARIABLES = 3000
 # A face's sparse factor pays under this share of non-zeros, beyond the first so many entries.
 SPARSE_FACE_SHARE, SPARSE_FACE_OVERHEAD = 0.03, 40_000
 
+
+def dense_seconds(n: int, count: int) -> float:
+    """About how long the active-set solver takes from cold."""
+    return 1.2e-10 * n * n * (n + count)
+
+
+def iteration_seconds(entries: float, work: float, size: int) -> float:
+    """About how long an interior-point iteration takes, for a factor's non-zeros and work."""
+    return 3e-10 * work + 5e-9 * entries + 4e-8 * size
+
+
+def border_rows(size: int, entries: int) -> int:
+    """How many rows may border a sparse factor, before a new one is quicker."""
+    return min(max(int(math.sqrt(entries) / 2), 24), 128, (1 << 24) // size + 8)
+
+
 # Least squares
 
-# A sparse R is made dense up to this many numbers.
-DENSIFIED_NUMBERS = 1 << 22
+# A sparse R is made dense up to this many numbers, or past this share of non-zeros.
+DENSIFIED_NUMBERS, DENSIFIED_SHARE = 1 << 22, 0.05
 # R is cut to a triangle first, past this many rows for each column and multiply-adds in all.
 REDUCED_ROWS, REDUCED_WORK = 3, 1 << 26
 

@@ -1,6 +1,7 @@
 """Published and generated QPs, and the residuals that every solver is scored by."""
 
 import numpy as np
+from scipy import sparse
 
 NAMES = ("P", "q", "G", "h", "A", "b", "lb", "ub")
 # Maros–Mészáros problems where one unit of rounding in the gap exceeds 1e-9.
@@ -14,6 +15,9 @@ def load(path):
     """A problem's arrays, and its published optimum less the constant term, or None."""
     with np.load(path) as stored:
         data = {name: stored[name] for name in NAMES if name in stored}
+        for name in (name for name in "PGA" if f"{name}_data" in stored):
+            *parts, shape = (stored[f"{name}_{k}"] for k in ("data", "indices", "indptr", "shape"))
+            data[name] = sparse.csc_matrix(tuple(parts), tuple(shape))
         return data, float(stored["objective"] - stored["r"]) if "objective" in stored else None
 
 

@@ -10,27 +10,26 @@ from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
+from qpsvm.qp.sparsity.building import as_csc
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import BACKEND_AIM, BACKEND_FLOOR
 
 # The libraries take a bound this large for infinite, each in its own way.
-_INFINITE = 1e20
-# Up to this many variables, dense rows for the bounds cost less than joining sparse blocks.
-_SMALL_IDENTITY = 100
+INFINITE = 1e20
 
 
 class Rows:
     """The constraints as rows of a fresh CSC `matrix`: rows·x = rhs, then rows·x ≤ rhs."""
 
     def __init__(self, qp: QP) -> None:
-        unbounded = qp.lb is None and qp.ub is None
-        dense = not qp.is_sparse and (unbounded or len(qp.q) <= _SMALL_IDENTITY)
-        self._stack = stack = Stack.of(qp, dense)
+        self._stack = stack = Stack.of(qp, dense=False)
         self.n_equalities = stack.layout.ub
-        self._kept = stack.rhs < _INFINITE
+        self._kept = stack.rhs < INFINITE
         self._kept[: self.n_equalities] = True
-        self.matrix = sparse.csc_matrix(stack.matrix[self._kept])
+        self.matrix = sparse.csc_matrix(
+            stack.matrix if self._kept.all() else stack.matrix[self._kept]
+        )
         self.rhs: Floats = stack.rhs[self._kept]
 
     def split(self, duals: Floats) -> tuple[Floats, Floats, Floats]:
@@ -56,7 +55,7 @@ def iteration_limit(settings: Settings, default: int, least: int) -> int:
 
 def upper_triangle(P: Matrix) -> Matrix:
     """The half of P that the libraries read, as a fresh CSC matrix."""
-    return sparse.csc_matrix(sparse.triu(P) if sparse.issparse(P) else np.triu(P))
+    return sparse.csc_matrix(sparse.triu(P) if sparse.issparse(P) else as_csc(np.triu(P)))
 
 
 def unfinished(settings: Settings, iterations: int) -> Status:

@@ -59,6 +59,7 @@ def native_options(settings: Settings) -> dict[str, Any]:
         **dict.fromkeys(("tol_infeas_abs", "tol_infeas_rel"), BACKEND_INFEASIBLE),
         "max_iter": iteration_limit(settings, _DEFAULT_ITERATIONS, least=0),
         "time_limit": settings.seconds_left,
+        "max_threads": 1,  # Its pool would leave a forked child hanging.
     }
 
 

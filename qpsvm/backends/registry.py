@@ -12,6 +12,7 @@ _BUILT_IN = {
     "clarabel": "qpsvm.backends.clarabel:ClarabelBackend",
     "cvxpy": "qpsvm.backends.cvxpy:CVXPYBackend",
     "osqp": "qpsvm.backends.osqp:OSQPBackend",
+    "piqp": "qpsvm.backends.piqp:PIQPBackend",
 }
 _loaded: dict[str, Backend] = {}
 

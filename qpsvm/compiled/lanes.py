@@ -228,3 +228,10 @@ def primitive(name: str, emit: Callable[..., Any]) -> Any:
 def packed(typing_context: Any, array: Any) -> Any:
     """An array of any layout as a C-ordered one, which the caller must have seen that it is."""
     return array.copy(layout="C")(array), lambda context, builder, signature, values: values[0]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c for three floats, rounded once."""
+    signature = types.float64(types.float64, types.float64, types.float64)
+    return signature, lambda context, builder, _, values: builder.fma(*values)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats, Matrix
+from qpsvm.arrays import Compressed, Floats, Matrix, compressed
 from qpsvm.compiled.jit import compiled, inlined
+from qpsvm.compiled.lanes import fused
 from qpsvm.compiled.simd import abs_dot, dot, vectorised
 
 
@@ -34,9 +35,7 @@ def affine(
     if isinstance(matrix, np.ndarray):
         _dense(np.require(matrix, float, ["C", "W"]), *vector, table)
     else:
-        rows = matrix.tocsr()
-        columns, starts = (np.asarray(part, np.int64) for part in (rows.indices, rows.indptr))
-        _sparse(rows.data, columns, starts, *vector, np.empty((2, width)), table)
+        _sparse(compressed(matrix.tocsr()), *vector, table)
     return Sums(table[0], table[1], table[2])
 
 
@@ -56,6 +55,14 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
     return total, (a - (total - share)) + (b - share)
 
 
+@inlined
+def add_product(value: float, tail: float, a: float, b: float) -> tuple[float, float]:
+    """value + tail + a·b, as two floats."""
+    product = a * b
+    total, lost = two_sum(value, product)
+    return total, tail + (lost + fused(a, b, -product))
+
+
 @compiled
 def _dense(matrix: Floats, x: Floats, tails: Floats, table: Floats) -> None:
     for i in range(len(matrix)):
@@ -63,20 +70,15 @@ def _dense(matrix: Floats, x: Floats, tails: Floats, table: Floats) -> None:
 
 
 @compiled
-def _sparse(
-    entries: Floats,
-    columns: Array,
-    starts: Array,
-    x: Floats,
-    tails: Floats,
-    picked: Floats,
-    table: Floats,
-) -> None:
-    for i in range(len(starts) - 1):
-        row = entries[starts[i] : starts[i + 1]]
-        for k in range(len(row)):
-            picked[0, k], picked[1, k] = x[columns[starts[i] + k]], tails[columns[starts[i] + k]]
-        table[0, i], table[1, i], table[2, i] = twofold_dot(row, picked[0], picked[1], table[0, i])
+def _sparse(matrix: Compressed, x: Floats, tails: Floats, table: Floats) -> None:
+    for i in range(len(matrix.starts) - 1):
+        value, tail, terms = table[0, i], 0.0, abs(table[0, i])
+        for k in range(matrix.starts[i], matrix.starts[i + 1]):
+            entry, j = matrix.entries[k], matrix.indices[k]
+            value, tail = add_product(value, tail + entry * tails[j], entry, x[j])
+            terms += abs(entry * x[j])
+        table[0, i], table[1, i] = two_sum(value, tail if terms < math.inf else 0.0)
+        table[2, i] = terms
 
 
 @inlined

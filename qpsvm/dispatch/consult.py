@@ -1,5 +1,6 @@
 """One run of another solver: condition the problem, call the backend, and judge what comes back."""
 
+from contextlib import suppress
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import CHECKER_AIM, FAR_BOUND
+from qpsvm.tolerances import CHECKER_AIM, FAR_BOUND, ROUGH_AIM
 
 
 class Opinion(NamedTuple):
@@ -33,6 +34,7 @@ class Opinion(NamedTuple):
 class Pose(Enum):
     """How a backend gets the problem."""
 
+    rough = "as the caller gave it, for only a start that sparse rounds can finish"
     balanced = "in units where its numbers are near 1, and without its far bounds"
     centred = "the same, but as a step from the last answer, which removes offsets"
     as_given = "as the caller gave it"
@@ -42,6 +44,8 @@ def consult(
     backend: Backend, stack: Stack, settings: Settings, start: Start | None, pose: Pose
 ) -> Opinion:
     """Ask a backend, and judge its answer by the residuals alone."""
+    if pose is Pose.rough:
+        return _rough_opinion(backend, stack, settings)
     posed = _Posed(stack, pose, start)
     tol, atol = CHECKER_AIM * settings.tol, CHECKER_AIM * settings.atol
     if pose is not Pose.as_given:  # There the sizes are about 1, and atol is in the wrong units.
@@ -56,6 +60,21 @@ def consult(
     return Opinion(answer, str(raw.native_status or raw.status), found)
 
 
+def _rough_opinion(backend: Backend, stack: Stack, settings: Settings) -> Opinion:
+    """Scaling and judging would take as long as many a solve, so they wait until they are needed."""
+    aim = settings._replace(tol=ROUGH_AIM, atol=0.0)
+    raw = backend.solve(stack.problem(shared=True), aim, None)
+    answer, multipliers = Answer(unfinished(settings, raw.iterations)), stack.join(*raw[2:5])
+    found = None
+    if raw.status in (Status.infeasible, Status.unbounded) or answer.status != Status.inaccurate:
+        with suppress(OutOfTime):
+            answer = _judged(stack, _Posed(stack, Pose.rough, None), raw, settings)[0]
+    elif raw.x is not None and np.isfinite(raw.x.sum() + multipliers.sum()):
+        found = Start(raw.x, multipliers, multipliers != 0)
+    answer.iterations = raw.iterations
+    return Opinion(answer, raw.native_status, found)
+
+
 class _Posed:
     """A stack for x − `origin` in the units of `scaling`. `balance` has its natural units."""
 
@@ -68,12 +87,13 @@ class _Posed:
         else:
             self.balance = equilibrate(stack)
         unchanged = Scaling(np.ones(layout.n), np.ones(stack.count), 1.0)
-        self.scaling = unchanged if pose is Pose.as_given else self.balance
+        is_plain = pose in (Pose.rough, Pose.as_given)
+        self.scaling = unchanged if is_plain else self.balance
         whole = self.scaling.apply(stack)
         limits = whole.rhs[layout.ub :]
-        limits[limits >= (np.inf if pose is Pose.as_given else FAR_BOUND)] = np.inf
+        limits[limits >= (np.inf if is_plain else FAR_BOUND)] = np.inf
         self.kept = whole.rhs < np.inf
-        self.kept[: layout.G] = True
+        self.kept[: len(self.kept) if pose is Pose.rough else layout.G] = True
         self.stack = whole.select(self.kept)
 
     def encode(self, start: Start) -> RawSolution:

@@ -1,5 +1,6 @@
 """qpsvm as a solver of CVXPY models."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from qpsvm.qp.status import Status
 _OPTIONS = "backend", "tol", "atol", "polish", "max_iter", "time_limit", "backend_options"
 # CVXPY writes the inequalities as Fx ≤ G.
 _ARRAYS = {"P": names.P, "q": names.Q, "G": names.F, "h": names.G, "A": names.A, "b": names.B}
+_ARRAYS |= {"lb": names.LOWER_BOUNDS, "ub": names.UPPER_BOUNDS}
 # CVXPY reads this one itself, and passes it on all the same.
 _CVXPY_OPTION = "use_quad_obj"
 _STATUSES = {
@@ -31,7 +33,7 @@ _STATUSES = {
 
 
 def cvxpy_solver() -> Any:
-    """The active-set solver, for `problem.solve(solver=qpsvm.cvxpy_solver())`.
+    """qpsvm, for `problem.solve(solver=qpsvm.cvxpy_solver())`.
 
     Other keywords of that call are those of `solve_qp`. Each model keeps a `Workspace` between
     solves. `problem.solver_stats.extra_stats` is the `Solution` of the QP that CVXPY built.
@@ -40,6 +42,8 @@ def cvxpy_solver() -> Any:
 
 
 class _Plugin(QpSolver):  # type: ignore[misc]
+    BOUNDED_VARIABLES = True
+
     def name(self) -> str:
         return "QPSVM"
 
@@ -62,12 +66,12 @@ class _Plugin(QpSolver):  # type: ignore[misc]
         options = {name: value for name, value in solver_opts.items() if name != _CVXPY_OPTION}
         check_options("qpsvm", options, _OPTIONS)
         cache = {} if solver_cache is None else solver_cache
-        arrays = {name: data[key].copy() for name, key in _ARRAYS.items()}
+        arrays = {name: deepcopy(data.get(key)) for name, key in _ARRAYS.items()}
         workspace, old, old_options = cache.pop(self.name(), (None, {}, None))
         if warm_start and options == old_options and arrays["P"].shape == old["P"].shape:
             workspace.update(**{k: new for k, new in arrays.items() if not _same(new, old[k])})
         else:
-            workspace = Workspace(QP(**arrays), **{"backend": "active_set", **options})
+            workspace = Workspace(QP(**arrays), **options)
         cache[self.name()] = workspace, arrays, options
         solution: Solution = workspace.solve()
         return solution
@@ -95,7 +99,7 @@ class _Plugin(QpSolver):  # type: ignore[misc]
 
 def _same(new: Any, old: Any) -> bool:
     """Whether two vectors, or two compressed sparse matrices, are stored alike."""
-    if isinstance(new, np.ndarray):
+    if new is None or old is None or isinstance(new, np.ndarray):
         return np.array_equal(new, old)
     parts = "shape", "indptr", "indices", "data"
     return all(np.array_equal(getattr(new, part), getattr(old, part)) for part in parts)

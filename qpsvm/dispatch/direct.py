@@ -19,7 +19,7 @@ from qpsvm.qp.solution import Answer, Solution, as_point
 from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_vector
-from qpsvm.tuning import DIRECT_ROOM
+from qpsvm.tuning import DIRECT_ROOM, SPARSE_OVERHEAD, dense_seconds
 
 # They stand for an array that is absent, or is to stay as it is.
 NO_MATRIX, NO_VECTOR = np.zeros((0, 0)), np.zeros(0)
@@ -64,6 +64,15 @@ def plain_arrays(
         A, b = NO_MATRIX, NO_VECTOR
     arrays = P, q, G, h, A, b, NO_VECTOR if lb is None else lb, NO_VECTOR if ub is None else ub
     return arrays if are_plain(arrays) else None
+
+
+def densified(*arrays: Any) -> tuple[Floats, ...] | None:
+    """`plain_arrays` from sparse matrices so small that validating them would take longer."""
+    n, *rows = (M.shape[0] if sparse.issparse(M) else 0 for M in arrays[:6:2])
+    widths = {M.shape[-1] for M in arrays[:6:2] if sparse.issparse(M)}
+    if widths != {n} or dense_seconds(n, sum(rows) + 2 * n) > SPARSE_OVERHEAD:
+        return None
+    return plain_arrays(*[part.toarray() if sparse.issparse(part) else part for part in arrays])
 
 
 def made_plain(qp: QP) -> tuple[Floats, ...] | None:

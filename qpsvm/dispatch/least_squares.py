@@ -26,7 +26,7 @@ from qpsvm.qp.solution import Answer, Cause, Solution
 from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_floats, as_matrix, as_vector, uncrossed
-from qpsvm.tuning import DENSIFIED_NUMBERS, REDUCED_ROWS, REDUCED_WORK, SPARSE_SHARE
+from qpsvm.tuning import DENSIFIED_NUMBERS, DENSIFIED_SHARE, REDUCED_ROWS, REDUCED_WORK
 
 
 def solve_ls(
@@ -76,7 +76,7 @@ def _as_design(R: Any) -> Matrix:
     if R.ndim != 2 or 0 in R.shape:
         raise InputError(f"R must be a matrix with some rows and columns, not of shape {R.shape}")
     m, n = R.shape
-    if type(R) is np.ndarray or m * n <= DENSIFIED_NUMBERS or SPARSE_SHARE * m * n < R.nnz:
+    if type(R) is np.ndarray or m * n <= DENSIFIED_NUMBERS or DENSIFIED_SHARE * m * n < R.nnz:
         what = f"factorising R, which is {m:,} × {n:,}," if m * n > DENSIFIED_NUMBERS else "R"
         require_memory(40 * m * n, what, "pass a sparse or smaller matrix")
         R = as_floats("R", R)

@@ -1,4 +1,4 @@
-"""Which route a QP takes, from its shape and options alone."""
+"""Which route a QP takes, from its pattern and options alone."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,11 +14,16 @@ from qpsvm.backends.protocol import Backend
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.stack import layout_of, stacked_rows
+from qpsvm.qp.sparsity.fill import Fill, predict_fill
+from qpsvm.qp.stack import Stack, layout_of, stacked_rows
 
 OWN = "active_set"
 # The scaled copies here, and a solver's own matrices and factor, before any fill-in.
 _BYTES_PER_NONZERO = 160
+_BYTES_IN_A_FACTOR = 12
+_INSTEAD = "drop rows or small entries"
+# Other backends may keep state, which a child process would lose.
+_BUILT_IN = "piqp", "clarabel", "osqp", "cvxpy"
 
 
 class Plan(NamedTuple):
@@ -28,32 +33,58 @@ class Plan(NamedTuple):
     is_own: bool  # Whether the active-set solver goes first.
     dense: bool
     polish: bool
-    # Whether the active-set solver is the quicker way to polish, and whether it is a way at all.
+    # Whether dense factors are a quick way to polish, and whether they are a way at all.
     quick: bool
     possible: bool
+    apart: bool = False  # Whether one sparse factor takes so long as to need a child process.
 
 
-def plan(qp: QP, backend: str | Backend, polish: bool) -> Plan:
-    """Resolve "auto", decide whether dense factors are affordable, and refuse what cannot fit."""
+def plan(qp: QP, backend: str | Backend, polish: bool, lasting: bool = False) -> Plan:
+    """Resolve "auto" by predicted seconds, and refuse what cannot fit.
+
+    `lasting` is for a workspace, whose dense factors serve many solves.
+    """
     n, rows = len(qp.q), stacked_rows(qp)
-    fits = fits_in_memory(bytes_needed(n, rows))
-    quick = fits and (
-        n <= tuning.DENSE_VARIABLES or _nonzeros(qp) > tuning.SPARSE_SHARE * n * sum(qp.shape)
-    )
-    possible = quick or (fits and n <= tuning.LAST_RESORT_VARIABLES)
+    fits, seconds = fits_in_memory(bytes_needed(n, rows)), tuning.dense_seconds(n, rows)
+    quick = fits and seconds <= tuning.QUICK_SECONDS
+    possible = fits and n <= tuning.LAST_RESORT_VARIABLES
+    own = Plan((OWN, "clarabel") if backend == "auto" else (OWN,), True, True, polish, True, True)
+    if backend == OWN:
+        require_room(n, rows)
+        return own
+    seconds /= tuning.LASTING_DISCOUNT if lasting else 1
+    may_grow = lasting and not qp.is_sparse and n <= tuning.DENSE_VARIABLES
+    if backend == "auto" and fits and (seconds <= tuning.SPARSE_OVERHEAD or may_grow):
+        return own
+    nonzeros = _nonzeros(qp)
+    is_full = fits and nonzeros > tuning.FULL_SHARE * n * sum(qp.shape)
+    if backend == "auto" and is_full:
+        return own
+    what = f"handing {nonzeros + rows + n:,} non-zeros to a solver"
+    require_memory(_BYTES_PER_NONZERO * (nonzeros + rows + n), what, _INSTEAD)
+    fill = Fill(0.0, 0.0) if quick and backend != "auto" else predict_fill(qp.P, qp.G, qp.A)
+    each = tuning.iteration_seconds(*fill, sum(qp.shape))
+    if backend == "auto" and fits and seconds <= tuning.SPARSE_OVERHEAD + tuning.ITERATIONS * each:
+        return own
     backends: tuple[str | Backend, ...] = (backend,)
     if backend == "auto":
-        backends = (OWN, "clarabel") if quick else ("clarabel", "osqp")
-        backends += (OWN,) if possible and not (quick or polish) else ()
-    is_own = backends[0] == OWN
-    if not is_own:
-        entries = _nonzeros(qp) + rows + n
-        what, instead = f"handing {entries:,} non-zeros to a solver", "drop rows or small entries"
-        require_memory(_BYTES_PER_NONZERO * entries, what, instead)
-    elif not fits:
-        require_room(n, rows)
-    dense = is_own or (quick and not qp.is_sparse)
-    return Plan(backends, is_own, dense, polish, quick, possible)
+        is_heavy = fill.work > tuning.HEAVY_FILL * fill.entries
+        backends = ("clarabel", "piqp") if is_heavy else ("piqp", "clarabel")
+        backends += ("osqp", OWN) if possible and not polish else ("osqp",)
+    is_built_in = backends[0] in _BUILT_IN
+    if is_built_in:
+        what = f"a sparse factor of about {fill.entries:,.0f} non-zeros"
+        require_memory(_BYTES_IN_A_FACTOR * fill.entries, what, _INSTEAD)
+    dense = backend != "auto" and (quick or is_full) and not qp.is_sparse
+    apart = is_built_in and each > tuning.LONG_ITERATION
+    return Plan(backends, False, dense, polish, quick or is_full, possible or is_full, apart)
+
+
+def suits_blocks(stack: Stack, settings: Settings) -> bool:
+    """Whether a cold dense solve should first move whole blocks of bounds."""
+    n, p, _, G = stack.layout
+    has_only_bounds = p < G == stack.count and 10 * p < n
+    return has_only_bounds and n > tuning.GUESSED_VARIABLES and settings.max_iter is None
 
 
 @lru_cache(maxsize=256)

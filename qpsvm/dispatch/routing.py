@@ -1,18 +1,24 @@
 """Following a plan: each backend in turn, and what is done about its answer."""
 
+from contextlib import suppress
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.bordered.solver import SparseSolver
 from qpsvm.activeset.reduction.solver import solve_once
+from qpsvm.arrays import Floats
 from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.backends.registry import resolve_backend
+from qpsvm.blocked.panels import OutOfTime
+from qpsvm.dispatch.child import in_child
 from qpsvm.dispatch.consult import Pose, consult
 from qpsvm.dispatch.plan import OWN, Plan
 from qpsvm.qp.certificate import quietly
+from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.exact.far import is_far
 from qpsvm.qp.exact.finish import finish
 from qpsvm.qp.iterate import Start, start_near
@@ -23,9 +29,10 @@ from qpsvm.qp.solution import Answer, Info, Solution
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import THIN_PROOF
+from qpsvm.tuning import COLD_FACTORS
 
 _OPTIMAL = Status.optimal  # An enum is slow to look up.
-_POSES = Pose.balanced, Pose.centred, Pose.centred, Pose.as_given
+_POSES: tuple[Pose, ...] = Pose.balanced, Pose.centred, Pose.centred, Pose.as_given
 
 
 class Result(NamedTuple):
@@ -51,16 +58,31 @@ def follow(
     start: Start | None,
     own: Answer | None,
     began: float,
+    check_P: bool = False,
 ) -> Solution:
-    """Solve by the plan. `own` is the active-set solver's answer, if the plan begins with it."""
+    """Solve by the plan. `own` is the active-set solver's answer, if the plan begins with it.
+
+    `check_P` refuses an indefinite P.
+    """
     first = None
     if own is not None:
         info = OWN, own.status, own.iterations, 0, perf_counter() - began, 0.0
         if own.status is _OPTIMAL:
             return Solution(own, stack.layout, info)
         first = Result(own, Info(*info))
-    best = _try_in_turn(plan, stack, settings, start, first)
-    return Solution(best.answer, stack.layout, best.info)
+
+    def solve() -> tuple[Answer, Info]:
+        if check_P:
+            stack.convex = check_semidefinite(stack.P)
+        return _try_in_turn(plan, stack, settings, start, first)[:2]
+
+    name = resolve_backend(plan.backends[0])[0] if plan.apart else ""  # So that it is loaded once.
+    try:
+        answer, facts = in_child(solve, settings.deadline) if plan.apart else solve()
+    except OutOfTime:
+        answer = Answer(Status.time_limit)
+        facts = Info(name, "stopped", 0, 0, perf_counter() - began, 0.0, "backend")
+    return Solution(answer, stack.layout, facts)
 
 
 @quietly
@@ -93,13 +115,18 @@ def _attempt(
             answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
         )
     best, spent, tried = None, np.zeros(4), start
-    for pose in _POSES if plan.polish else (Pose.balanced, Pose.as_given):
+    poses = _POSES if plan.polish else (Pose.balanced, Pose.as_given)
+    if plan.polish and not plan.dense and backend in ("piqp", "clarabel"):
+        is_last = backend == plan.backends[-1] or backend == "clarabel"
+        poses = (Pose.rough, *poses) if is_last else (Pose.rough, *poses[:2])
+    for pose in poses:
         if pose is Pose.centred and tried is None:
             continue
         result = _external(backend, stack, settings.after(int(spent[0])), tried, pose)
         result = _polished(result, plan, stack, settings, pose) if plan.polish else result
         best, tried = result if best is None else _better(best, result), result.start
         spent += result.info[2:6]
+        tried = start if pose is Pose.rough else tried
         if best.answer.status is not Status.inaccurate:
             break
     assert best is not None
@@ -134,16 +161,17 @@ def _polished(result: Result, plan: Plan, stack: Stack, settings: Settings, pose
         found = start_near(stack, found.x, found.multipliers)
     if answer.point is not None:
         answer.status = Status.inaccurate
-        if found is not None:
-            polished = finish(stack, answer.point, found.binding, settings)
-            info = info._replace(route="backend, finish")
+    if found is not None:
+        info = info._replace(route="backend, finish")
+        polished = _finished(stack, answer.point, found, settings)
     elif proof := blank_conflict(stack):
         polished = Answer(Status.infeasible, proof=proof)
     firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
-    is_poor = answer.proof is not None and not firm
-    is_poor |= polished.point is not None and is_far(stack, polished.point)
+    is_poor = polished.point is not None and is_far(stack, polished.point)
     # Where dense factors are slow, further tries are cheaper than pivoting from a failure.
-    is_due = polished.status is Status.inaccurate and (plan.quick or pose is Pose.as_given)
+    is_due = polished.status is Status.inaccurate and pose is not Pose.rough
+    is_due &= plan.quick or (pose is Pose.as_given and answer.proof is None)
+    is_due |= plan.quick and answer.proof is not None and not firm
     if plan.possible and (is_poor or is_due):
         own, info = _solve_own(stack, settings, found), info._replace(route="backend, pivots")
         own.iterations += polished.iterations
@@ -152,6 +180,27 @@ def _polished(result: Result, plan: Plan, stack: Stack, settings: Settings, pose
     if firm and polished.status is not Status.infeasible:
         return result._replace(info=info)
     return _better(result, Result(polished, info, found))._replace(info=info)
+
+
+def _finished(stack: Stack, point: Floats | None, start: Start, settings: Settings) -> Answer:
+    """Sparse rounds if they apply, and else the exact finish of a judged `point`."""
+    if sparse.issparse(stack.P):
+        solver = SparseSolver(stack)
+        solver.start_at(start.x, start.multipliers)
+        answer = solver.solve(settings, COLD_FACTORS)
+        if answer.point is None and point is None:
+            return answer
+        if answer.point is not None:
+            with suppress(OutOfTime):
+                if stack.is_convex(settings.deadline):
+                    return answer
+            point, binding = answer.point, solver.iterate[len(start.x) :] != 0
+            return finish(stack, point, binding, settings)
+    return (
+        Answer(Status.inaccurate)
+        if point is None
+        else finish(stack, point, start.binding, settings)
+    )
 
 
 def _solve_own(stack: Stack, settings: Settings, start: Start | None) -> Answer:

@@ -1,17 +1,20 @@
 """Solving one QP."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from qpsvm.activeset.bounds import solve_by_blocks
 from qpsvm.activeset.reduction.solver import solve_once
 from qpsvm.activeset.reduction.whitened import require_room
 from qpsvm.arrays import Matrix
 from qpsvm.backends.protocol import Backend
-from qpsvm.dispatch.direct import made_plain, plain_arrays, solve_directly
-from qpsvm.dispatch.plan import OWN, plan
+from qpsvm.blocked.panels import OutOfTime
+from qpsvm.dispatch.direct import densified, made_plain, plain_arrays, solve_directly
+from qpsvm.dispatch.plan import OWN, plan, suits_blocks
 from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.qp.curvature import check_semidefinite
@@ -76,6 +79,8 @@ def solve_qp(
         settings = checked_settings(tol, atol, max_iter, time_limit, backend_options)
     is_own = (backend == "auto" or backend == OWN) and not backend_options
     plain = plain_arrays(P, q, G, h, A, b, lb, ub) if is_own else None
+    if is_own and not plain and type(P) is not np.ndarray:
+        plain = densified(P, q, G, h, A, b, lb, ub)
     if plain and (solution := solve_directly(plain, settings, warm_start, began)):
         return solution
     check_backend(backend, settings)
@@ -89,11 +94,15 @@ def solve_qp(
         return solution
     stack = Stack.of(qp, chosen.dense)
     start, own = as_start(stack, warm_start), None
+    if chosen.is_own and start is None and suits_blocks(stack, settings):
+        with suppress(OutOfTime, np.linalg.LinAlgError):
+            stack.convex = check_semidefinite(qp.P, "P", settings.deadline)
+            if own := solve_by_blocks(stack, settings):
+                info = OWN, own.status, own.iterations, 0, perf_counter() - began, 0.0, "blocks"
+                return Solution(own, stack.layout, info)
     if chosen.is_own:
-        own = solve_once(stack, settings, start, check_P=True)
-    else:
-        check_semidefinite(qp.P)
-    return follow(chosen, stack, settings, start, own, began)
+        own = solve_once(stack, settings, start, check_P=stack.convex is None)
+    return follow(chosen, stack, settings, start, own, began, check_P=own is None)
 
 
 def _refuse_early(P: Any, matrices: tuple[Any, ...], bounds: tuple[Any, ...], backend: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from qpsvm.activeset.bordered.solver import SparseSolver
 from qpsvm.activeset.reduction.metric import first_metric
 from qpsvm.activeset.reduction.solver import Solver
 from qpsvm.activeset.reduction.whitened import require_room
@@ -18,19 +19,20 @@ from qpsvm.backends.adapting import check_options
 from qpsvm.backends.protocol import Backend
 from qpsvm.blocked.panels import OutOfTime
 from qpsvm.dispatch.direct import NO_MATRIX, NO_VECTOR, are_plain, local
-from qpsvm.dispatch.plan import Plan, plan
+from qpsvm.dispatch.plan import OWN, Plan, plan
 from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
+from qpsvm.qp.certificate import HEADER
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.iterate import Start
 from qpsvm.qp.problem import NAMES, QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.qp.solution import Answer, Solution
+from qpsvm.qp.solution import Answer, Solution, as_point
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_matrix, as_vector, is_plain, uncrossed
-from qpsvm.tuning import DIRECT_ROOM
+from qpsvm.tuning import DIRECT_ROOM, WARM_FACTORS
 
 
 class Workspace:
@@ -49,6 +51,7 @@ class Workspace:
     _plan: Plan
     _stack: Stack
     _solver: Solver | None = None
+    _sparse: SparseSolver | None = None
 
     def __init__(
         self,
@@ -125,7 +128,7 @@ class Workspace:
             kept[self._stack.layout.G :] = _remaining(indices, len(kept) - self._stack.layout.G)
             stack = self._stack.select(kept)
             solver, start = self._solver, self._start
-            self._solver = self._start = None  # In case Ctrl-C arrives half way.
+            self._solver = self._start = self._sparse = None  # In case Ctrl-C arrives half way.
             self._stack = stack
             if solver is not None:
                 solver.keep_rows(stack, kept)
@@ -150,14 +153,44 @@ class Workspace:
                     self._plan, self._stack, settings, None, solver.solve(settings), began
                 )
             stack = self._stack
+            if self._sparse and warm_start is None and (solution := self._resume(settings, began)):
+                return solution
             start = self._start if warm_start is None else as_start(stack, warm_start)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))
             own = self._solve_own(settings, start) if self._plan.is_own else None
             solution = follow(self._plan, stack, settings, start, own, began)
             if own is None:
-                self._start = _start_from(stack, solution)
+                self._remember(solution)
             return solution
+
+    def _resume(self, settings: Settings, began: float) -> Solution | None:
+        """A sparse problem's optimum, if it is near the last one."""
+        assert self._sparse is not None
+        answer = self._sparse.solve(settings, WARM_FACTORS)
+        if answer.point is None or not self._stack.is_convex(math.inf):
+            return None
+        info = (
+            OWN,
+            answer.status,
+            answer.iterations,
+            0,
+            perf_counter() - began,
+            0.0,
+            "sparse pivots",
+        )
+        return Solution(answer, self._stack.layout, info)
+
+    def _remember(self, solution: Solution) -> None:
+        """Keep another backend's answer, for the next solve to begin from."""
+        stack, keeps_factors = self._stack, self._backend == "auto" and self._polish
+        if not keeps_factors or self._plan.apart:
+            self._start = _start_from(stack, solution)
+        elif solution.status is Status.optimal:
+            iterate = as_point(solution, stack.layout, stack.count)[HEADER:]
+            self._sparse = self._sparse or SparseSolver(stack, lasts=True)
+            self._sparse.start_at(*np.split(iterate, [stack.layout.n]))
+            self._start = None
 
     def _solve_own(self, settings: Settings, start: Start | None) -> Answer:
         if self._solver is None:
@@ -180,7 +213,13 @@ class Workspace:
 
     def _load(self, qp: QP, new_P: bool) -> None:
         """Take on new matrices. Nothing changes until every check has passed."""
-        chosen, earlier, solver = plan(qp, self._backend, self._polish), self._solver, None
+        if self._sparse is not None:
+            stack = Stack.of(qp, dense=False, copy=True)
+            stack.convex = check_semidefinite(qp.P) if new_P else self._stack.convex
+            if self._sparse.follow(stack):
+                self._stack = stack
+                return
+        chosen, earlier, solver = plan(qp, self._backend, self._polish, True), self._solver, None
         stack = Stack.of(qp, chosen.dense, copy=True)
         if chosen.is_own and earlier is not None:
             if stack.count != earlier.stack.count and stack.capacity <= DIRECT_ROOM // 64 // len(
@@ -191,8 +230,8 @@ class Workspace:
             solver = Solver(stack, metric)
             solver.take_over(earlier)
         elif new_P:
-            check_semidefinite(qp.P)
-        self._solver, self._plan, self._stack = solver, chosen, stack
+            stack.convex = check_semidefinite(qp.P)
+        self._solver, self._sparse, self._plan, self._stack = solver, None, chosen, stack
 
     def _validate_and_add(self, G: Matrix, h: Any) -> None:
         stack = self._stack
@@ -210,7 +249,7 @@ class Workspace:
     def _validate_and_update(self, arrays: dict[str, Any]) -> None:
         vectors, before = self._stack.vectors(), self._stack
         if any(name not in vectors or value is None for name, value in arrays.items()):
-            qp = trusted_qp(**validated(arrays, vars(before.problem())))
+            qp = trusted_qp(**validated(arrays, vars(before.problem(shared=not self._plan.dense))))
             self._load(qp, new_P="P" in arrays)
             if self._start is not None and before.shape != self._stack.shape:
                 self._start = as_start(self._stack, self._start.x)

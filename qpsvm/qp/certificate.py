@@ -4,10 +4,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from qpsvm.arrays import Floats
+from qpsvm.arrays import Compressed, Floats, compressed
 from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.simd import abs_dot, abs_max, dot, greatest, vectorised
+from qpsvm.compiled.twofold import add_product
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import CANCELLATION, EPS, MIXED_UNITS, SIZE_FLOOR
@@ -51,6 +53,8 @@ GAP, RELATIVE_ERROR, EXCESS, X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, HEADER = range
 # magnitudes: matrix·x by row; Px and matrixᵀ·multipliers by variable.
 VALUES, VALUE_TERMS = range(2)
 CURVATURE, CURVATURE_TERMS, REACTION, REACTION_TERMS = range(4)
+# Those of a sparse stack go on with the residuals.
+VIOLATIONS, RESIDUAL, RESIDUAL_TAILS = 2, 4, 5
 
 
 # For code that steers towards an answer. The checker fails whatever is not finite, so an overflow
@@ -75,6 +79,11 @@ def certify(
 def products(stack: Stack, x: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
     """The tables of products, by row and by variable. A row with room gets a bound on its terms."""
     P, matrix = stack.P, stack.matrix
+    if sparse.issparse(P):
+        tables = np.empty((VIOLATIONS + 1, stack.count)), np.empty((RESIDUAL_TAILS + 1, len(x)))
+        point = np.concatenate([x, multipliers])
+        multiply_sparse(compressed(P), stack.q, compressed(matrix), stack.rhs, point, *tables)
+        return tables
     values, terms = matrix @ x, stack.norms * abs(x).max()
     used = ~(values < stack.rhs) | (multipliers != 0)
     used[: stack.layout.ub] = True
@@ -82,6 +91,50 @@ def products(stack: Stack, x: Floats, multipliers: Floats) -> tuple[Floats, Floa
     terms[used] = (magnitudes := abs(rows)) @ abs(x)
     by_variable = P @ x, abs(P) @ abs(x), weights @ rows, abs(weights) @ magnitudes
     return np.array([values, terms]), np.array(by_variable)
+
+
+@compiled
+def multiply_sparse(
+    P: Compressed,
+    q: Floats,
+    matrix: Compressed,
+    rhs: Floats,
+    iterate: Floats,
+    by_row: Floats,
+    by_variable: Floats,
+) -> None:
+    """`products` at x and its multipliers, and the residuals, which are summed in two floats."""
+    residuals, tails, pushes = (
+        by_variable[RESIDUAL],
+        by_variable[RESIDUAL_TAILS],
+        by_variable[REACTION_TERMS],
+    )
+    for j in range(len(q)):
+        value, tail, terms = _line_times(P, j, iterate)
+        by_variable[CURVATURE, j], by_variable[CURVATURE_TERMS, j], pushes[j] = value, terms, 0.0
+        residuals[j], tails[j] = add_product(value, tail, q[j], 1.0)
+    for i in range(len(rhs)):
+        value, tail, by_row[VALUE_TERMS, i] = _line_times(matrix, i, iterate)
+        by_row[VALUES, i], by_row[VIOLATIONS, i] = value + tail, (value - rhs[i]) + tail
+        multiplier = iterate[len(q) + i]
+        if multiplier != 0:
+            for k in range(matrix.starts[i], matrix.starts[i + 1]):
+                entry, j = matrix.entries[k], matrix.indices[k]
+                residuals[j], tails[j] = add_product(residuals[j], tails[j], entry, multiplier)
+                pushes[j] += abs(entry * multiplier)
+    for j in range(len(q)):
+        residuals[j] += tails[j]
+        by_variable[REACTION, j] = residuals[j] - (by_variable[CURVATURE, j] + q[j])
+
+
+@inlined
+def _line_times(matrix: Compressed, i: int, x: Floats) -> tuple[float, float, float]:
+    value = tail = terms = 0.0
+    for k in range(matrix.starts[i], matrix.starts[i + 1]):
+        entry, factor = matrix.entries[k], x[matrix.indices[k]]
+        value, tail = add_product(value, tail, entry, factor)
+        terms += abs(entry * factor)
+    return value, tail, terms
 
 
 class Evidence(NamedTuple):

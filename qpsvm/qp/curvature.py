@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Floats, Matrix
+from qpsvm.arrays import Compressed, Floats, Matrix, compressed
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import dot
@@ -14,23 +14,36 @@ from qpsvm.errors import InputError
 from qpsvm.tolerances import INDEFINITE, ROUNDING, TWOFOLD_NOISE
 
 
-def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> None:
-    """Refuse a symmetric matrix with a negative eigenvalue that rounding does not explain.
+def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> bool:
+    """Refuse a symmetric matrix with a negative eigenvalue that no stored precision explains.
 
-    It may raise OutOfTime past `deadline`.
+    Returns whether it `is_convex`. May raise OutOfTime.
     """
+    if is_convex(P, deadline):
+        return True
     if not is_nearly_semidefinite(P, deadline):
         raise InputError(
             f"{name} is not positive semidefinite: scaled to a unit diagonal, it has a negative "
             f"eigenvalue beyond {INDEFINITE:g} of the largest"
         )
+    return False
+
+
+def is_convex(P: Matrix, deadline: float) -> bool:
+    """Whether P is semidefinite to float64's rounding. May raise OutOfTime."""
+    if sparse.issparse(P) and _is_dominant(compressed(P)):
+        return True
+    diagonal = P.diagonal()
+    if count_true(P != 0) == np.count_nonzero(diagonal):
+        return True
+    if (flat := diagonal == 0).any() and count_true(P[:, flat] != 0):
+        return False
+    return is_definite(P, rounding_ridge(P), deadline)
 
 
 def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
     """Whether a matrix that was printed or stored in float32 could curve down as much as P."""
     diagonal = P.diagonal()
-    if count_true(P != 0) == np.count_nonzero(diagonal):
-        return True
     flat = diagonal == 0
     if flat.any() and count_true(P[:, flat] != 0):
         return False
@@ -64,12 +77,22 @@ def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
     import qdldl
 
     shifted = sparse.csc_matrix(P + sparse.diags_array(shifts))
-    if (2 * shifted.diagonal() > abs(shifted).sum(axis=0).A1).all():  # Diagonally dominant.
-        return True
     try:
         return bool((qdldl.Solver(shifted).factors()[1] > 0).all())
     except RuntimeError:  # A zero pivot.
         return False
+
+
+@compiled
+def _is_dominant(P: Compressed) -> bool:
+    """Whether each diagonal entry is at least the rest of its line, in magnitudes."""
+    dominant = True
+    for j in range(len(P.starts) - 1):
+        balance = 0.0
+        for k in range(P.starts[j], P.starts[j + 1]):
+            balance += P.entries[k] if P.indices[k] == j else -abs(P.entries[k])
+        dominant &= balance >= 0
+    return dominant
 
 
 def is_definite_as_stored(P: Floats) -> bool:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.qp.curvature import is_definite, rounding_ridge
+from qpsvm.arrays import Array, Floats, Matrix, compressed
+from qpsvm.qp.curvature import is_convex
 from qpsvm.qp.problem import QP, trusted_qp
 from qpsvm.qp.rows import empty_rows, measure_rows, resized, write_row
+from qpsvm.qp.sparsity.building import as_csc, measure_lines, stacked
 
 
 class Layout(NamedTuple):
@@ -59,9 +60,12 @@ class Stack:
         `matrix`, `rhs` and `norms`, each followed by room for more rows.
     convex : bool or None
         Whether P is semidefinite to float64's rounding, once that is known.
+    blocks : tuple or None
+        The P, G and A that a sparse stack was made from.
     """
 
     convex: bool | None = None
+    blocks: tuple[Matrix, Matrix, Matrix] | None = None
 
     def __init__(self, P: Matrix, q: Floats, matrix: Matrix, rhs: Floats, layout: Layout) -> None:
         self.P, self.q, self.layout, self.count = P, q, layout, len(rhs)
@@ -70,21 +74,20 @@ class Stack:
     @classmethod
     def of(cls, qp: QP, dense: bool, copy: bool = False) -> "Stack":
         """Stack `qp`. Without `copy`, the matrices may be its own."""
-        (n, _, p), convert = qp.shape, _as_dense if dense else sparse.csr_array
-        identity = None if qp.lb is qp.ub is None else (np.eye if dense else sparse.eye_array)(n)
-        blocks = []
-        if qp.b is not None:
-            blocks.append((convert(qp.A), qp.b))
-        if qp.ub is not None:
-            blocks.append((convert(identity), qp.ub))
-        if qp.lb is not None:
-            blocks.append((-convert(identity), -qp.lb))
-        if qp.h is not None:
-            blocks.append((convert(qp.G), qp.h))
-        matrices, sides = zip(*blocks or [(convert(np.zeros((0, n))), np.zeros(0))], strict=True)
-        rhs = np.concatenate(sides)
+        (n, _, p), lb = qp.shape, None if qp.lb is None else -qp.lb
+        rhs = np.concatenate([[], *(side for side in (qp.b, qp.ub, lb, qp.h) if side is not None)])
         layout = layout_of(n, p, qp.lb is not None, qp.ub is not None)
-        P, matrix = _joined([convert(qp.P)], copy), _joined(matrices, copy)
+        if not dense:
+            convert = _copy_as_csc if copy else as_csc
+            P, G, A = convert(qp.P), *(None if M is None else convert(M) for M in (qp.G, qp.A))
+            stack = cls(P.T, qp.q.copy(), stacked(A, G, layout), rhs, layout)
+            stack.blocks = P, G, A
+            return stack
+        blocks = [np.zeros((0, n))] * (not len(rhs))
+        blocks += [] if qp.A is None else [_as_dense(qp.A)]
+        blocks += [k * np.eye(n) for k, side in ((1, qp.ub), (-1, qp.lb)) if side is not None]
+        blocks += [] if qp.G is None else [_as_dense(qp.G)]
+        P, matrix = _joined([_as_dense(qp.P)], copy), _joined(blocks, copy)
         return cls(P, qp.q.copy(), matrix, rhs, layout)
 
     @property
@@ -116,19 +119,24 @@ class Stack:
         """How many rows fit in `storage`."""
         return len(self.storage[1])
 
-    def problem(self) -> QP:
-        """The same problem as a QP, which shares no array with the stack."""
-        _, ub, lb, G = self.layout
-        convert = _as_csc if sparse.issparse(self.matrix) else np.array
-        has_rows = self.count > G
+    def problem(self, shared: bool = False) -> QP:
+        """The same problem as a QP. Unless its matrices may be `shared`, it has only copies."""
+        (_, ub, lb, first), matrix = self.layout, self.matrix
+        has_rows = self.count > first
+        P, G, A = self.blocks or (self.P, matrix[first:], matrix[:ub])
+        convert = as_csc if sparse.issparse(matrix) else np.asarray
+        P, G, A = (
+            (convert(M) if shared else convert(M).copy()) if present else None
+            for M, present in ((P, True), (G, has_rows), (A, ub))
+        )
         return trusted_qp(
-            P=convert(self.P),
+            P=P,
             q=self.q.copy(),
-            G=convert(self.matrix[G:]) if has_rows else None,
-            h=self.rhs[G:].copy() if has_rows else None,
-            A=convert(self.matrix[:ub]) if ub else None,
+            G=G,
+            h=self.rhs[first:].copy() if has_rows else None,
+            A=A,
             b=self.rhs[:ub].copy() if ub else None,
-            lb=-self.rhs[lb:G] if lb < G else None,
+            lb=-self.rhs[lb:first] if lb < first else None,
             ub=self.rhs[ub:lb].copy() if ub < lb else None,
         )
 
@@ -145,7 +153,7 @@ class Stack:
     def is_convex(self, deadline: float) -> bool:
         """`convex`, found out if need be. May raise OutOfTime."""
         if self.convex is None:
-            self.convex = is_definite(self.P, rounding_ridge(self.P), deadline)
+            self.convex = is_convex(self.P, deadline)
         return self.convex
 
     def box(self) -> tuple[Floats, Floats]:
@@ -203,18 +211,17 @@ def stacked_rows(qp: QP) -> int:
 
 def _joined(blocks: Sequence[Matrix], copy: bool) -> Matrix:
     first = blocks[0]
-    if not isinstance(first, np.ndarray):
-        return sparse.vstack(blocks, format="csr")
     # Code would be compiled again for an array that is read-only.
     shared = len(blocks) == 1 and not copy and first.flags.carray
     return first if shared else np.concatenate(blocks)
 
 
 def _row_norms(matrix: Matrix) -> Floats:
-    if not isinstance(matrix, np.ndarray):
-        return np.asarray(abs(matrix).sum(axis=1))
-    norms = np.empty(len(matrix))
-    measure_rows(matrix, norms, 0, len(norms))
+    norms = np.empty(matrix.shape[0])
+    if isinstance(matrix, np.ndarray):
+        measure_rows(matrix, norms, 0, len(norms))
+    else:
+        measure_lines(compressed(matrix), norms)
     return norms
 
 
@@ -222,5 +229,5 @@ def _as_dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray(order="C")
 
 
-def _as_csc(matrix: Matrix) -> Matrix:
-    return sparse.csc_array(matrix, copy=True)
+def _copy_as_csc(matrix: Matrix) -> Matrix:
+    return as_csc(matrix).copy()

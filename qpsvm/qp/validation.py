@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Floats, Matrix
+from qpsvm.arrays import Floats, Matrix, compressed
 from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
@@ -17,6 +17,8 @@ from qpsvm.tolerances import ASYMMETRY, INDEFINITE, NEGLIGIBLE_IN_P, ROUNDING, R
 
 # Looked up once, since a warm step is measured in microseconds.
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
+# So that 32 bits index a whole KKT matrix.
+_MOST_NONZEROS = 1 << 29
 # The one infinity that each vector may hold: the one that switches its constraint off.
 NO_BOUND = {"h": math.inf, "lb": -math.inf, "ub": math.inf}
 
@@ -45,6 +47,8 @@ def as_vector(name: str, value: Any, length: int) -> Floats:
 def as_matrix(name: str, value: Any, width: int | None) -> Matrix:
     """A finite C-ordered or CSC matrix, square if `width` is None. A vector is one row."""
     if type(value) is not np.ndarray and sparse.issparse(value):
+        if value.nnz >= _MOST_NONZEROS:
+            raise InputError(f"{name} has {value.nnz:,} non-zeros, and may have {_MOST_NONZEROS:,}")
         matrix = sparse.csc_array(value.reshape(1, -1) if value.ndim == 1 else value, copy=True)
         matrix.data = as_floats(name, matrix.data)
         matrix.sum_duplicates()
@@ -95,7 +99,14 @@ def as_symmetric(value: Any, name: str = "P") -> Matrix:
     if diagonal[i := diagonal.argmin()] < 0:
         entry = f"entry [{i}, {i}] is {diagonal[i]:g}"
         raise InputError(f"{name} is not positive semidefinite: {entry}")
-    return _symmetrised(name, P) if count_true(P != P.T) else P
+    return P if _is_symmetric(P) else _symmetrised(name, P)
+
+
+def _is_symmetric(P: Matrix) -> bool:
+    if isinstance(P, np.ndarray):
+        return not np.count_nonzero(P != P.T)
+    pairs: Any = zip(compressed(P), compressed(P.tocsr()), strict=True)
+    return all(np.array_equal(*pair) for pair in pairs)
 
 
 def uncrossed(lb: Floats | None, ub: Floats | None) -> Floats | None:

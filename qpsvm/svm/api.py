@@ -59,7 +59,7 @@ def solve(
     y : (n,) or (n, 1) labels
         Any two values. The larger is the positive class.
     backend : str or Backend
-        "auto" (which is "active_set"), "osqp", "clarabel", "cvxpy", a registered name or an object.
+        "auto" (which is "active_set"), another of `available_backends()`, or an object.
     C : float, optional
         The cost of a unit of hinge slack. None or infinity is the hard margin.
     kernel : RBF, Polynomial, callable or "precomputed", optional

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-BACKENDS = ["active_set", "clarabel", "osqp", "cvxpy"]
+BACKENDS = ["active_set", "piqp", "clarabel", "osqp", "cvxpy"]
 
 
 def random_qp(seed, n=6, m=10, p=2, rank=None, bounds=True):

@@ -40,7 +40,7 @@ def first_metric(stack: Stack, deadline: float, check_P: bool = False) -> Metric
         return Metric(whitener, np.zeros(len(whitener)))
     with np.errstate(all="ignore"):
         if check_P:
-            check_semidefinite(stack.P, "P", deadline)
+            stack.convex = check_semidefinite(stack.P, "P", deadline)
         if len(stack.P) ** 3 > UNINTERRUPTED:
             check_deadline(deadline)
         return proximal_metric(stack.P, equilibrate(stack), PROXIMAL_WEIGHTS[0], deadline)

@@ -3,6 +3,7 @@
 from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_sum
+from qpsvm.compiled.twofold import affine
 from qpsvm.qp.certificate import HEADER, OBJECTIVE
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.stack import Stack
@@ -12,7 +13,7 @@ from qpsvm.tolerances import FAR_BOUND
 def is_far(stack: Stack, point: Floats) -> bool:
     """Whether the rounding in x swamps the objective or a row."""
     x = point[HEADER : HEADER + stack.layout.n]
-    terms = abs(x) @ (abs(stack.P) @ abs(x) + abs(stack.q))
+    terms = abs(x) @ affine(stack.P, x, stack.q).terms
     swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
         terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
     )
