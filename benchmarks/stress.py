@@ -16,7 +16,7 @@ from benchmarks.svm import stress as svm_stress
 RUNNERS = {"svm": svm_stress.run, "qp": qp_stress.run, "answers": answers.run}
 # With a few thousand, a single case would decide whether the undecided share is met.
 OWN_COUNTS, EXTERNAL_COUNT = {"svm": 100_000, "qp": 20_000, "answers": 100_000}, 20_000
-BACKENDS = ["auto", "osqp", "clarabel", "cvxpy"]
+BACKENDS = ["auto", "piqp", "osqp", "clarabel", "cvxpy"]
 OUTCOMES = ["right", "undecided", "beyond", "wrong", "crash"]
 MOST_UNDECIDED = {"svm": 0.001, "qp": 0.001, "answers": 0.005}
 _PARTS = 20

@@ -138,6 +138,8 @@ SURE = 1e-9
 SURE_OF_STEP, LONGEST_PUSH = 1e-8, 10.0
 # A step has settled within the rounding of each entry of x, or of this share of the largest.
 SETTLED_FLOOR = 1e-4
+# What a proximal term may then leave of the gradient, relative to its terms.
+SETTLED_RESIDUAL = 1e-18
 # Up to this condition number, a gradient is solved for with no refinement.
 PLAIN_CONDITION = 1e7
 # An entry of P is all rounding within this share of its largest, if it is also within this share of
@@ -148,10 +150,14 @@ ROUNDING_OF_P, NEGLIGIBLE_IN_P = 16 * ROUNDING, 1e-6
 
 # The ridges to try in turn, beside the diagonal. Small ones converge, and large ones are stable.
 SPARSE_RIDGES = (2e-8, 1e-11, 1e-14, 1e-6, 1e-16)
-# A variable's curvature counts as at least this share of a typical one.
+# A variable's curvature is raised to this share of a typical one, but by no more than its inverse.
 FAINT_CURVATURE = 1e-3
 # A step misplaces a row only by more than this share of its size, which its own error may explain.
 STEP_NOISE = 1e-7
+# Steps that differ by this share are a drift.
+STEADY = 1e-4
+# The largest entry sets the size of the others' noise only up to this multiple of a typical one.
+WIDEST_SPREAD = 1e3
 # The least pivot of a border's factor, beside its diagonal entry.
 BORDER_PIVOT = 1e-12
 

@@ -67,10 +67,8 @@ BLOCKS_IN_A_BATCH, SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1 << 18, 1 << 26
 FULL_SHARE, DENSE_VARIABLES = 0.3, 500
 # An interior-point solve costs these seconds, and this many iterations.
 SPARSE_OVERHEAD, ITERATIONS = 6e-4, 20
-# A workspace repays a dense factor that takes this many times as long.
-LASTING_DISCOUNT = 4
 # Dense factors of up to these seconds are the first thing to try when a polish fails.
-QUICK_SECONDS = 0.05
+QUICK_SECONDS = 0.1
 # Clarabel's blocked factor beats PIQP's from this many multiply-adds for each entry.
 HEAVY_FILL = 450
 # An iteration of these seconds makes a solve too long to wait for without a way to stop it.
@@ -85,9 +83,9 @@ LAST_RESORT_VARIABLES = 3000
 SPARSE_FACE_SHARE, SPARSE_FACE_OVERHEAD = 0.03, 40_000
 
 
-def dense_seconds(n: int, count: int) -> float:
-    """About how long the active-set solver takes from cold."""
-    return 1.2e-10 * n * n * (n + count)
+def dense_seconds(n: int, count: int, is_flat: bool) -> float:
+    """About how long the active-set solver takes from cold. A flat variable costs more rounds."""
+    return (1.5e-9 if is_flat else 1.2e-10) * n * n * (n + count)
 
 
 def iteration_seconds(entries: float, work: float, size: int) -> float:

@@ -27,7 +27,7 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
     for path in sorted((ROOT / "qpsvm").rglob("*.py"))
 }
-LIBRARIES = {"clarabel", "cvxpy", "osqp"}
+LIBRARIES = {"clarabel", "cvxpy", "osqp", "piqp"}
 EXTRAS = {"dask", "matplotlib", "pandas", "polars", "qpsolvers", "sklearn", "torch"}
 
 

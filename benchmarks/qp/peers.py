@@ -4,7 +4,7 @@ A cold solver maps a problem and an absolute tolerance to (x, y, z, z_box), or t
 a failure. A warm one maps the first problem to a function that takes the changes and returns x.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import clarabel
 import daqp
@@ -262,3 +262,58 @@ def moreau_layer(data):
         return x.detach().numpy()
 
     return solve
+
+
+def sparse_piqp(data, multistage=False):
+    """PIQP at its defaults, set up."""
+    solver, names = piqp.SparseSolver(), {"q": "c", "h": "h_u", "lb": "x_l", "ub": "x_u"}
+    if multistage:
+        solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
+    solver.setup(**{names.get(name, name): array for name, array in data.items()})
+    return solver
+
+
+def _sparse_steps_ours(data):
+    workspace = qpsvm.Workspace(qpsvm.QP(**data))
+    return lambda change: workspace.update(**change) or workspace.solve().x
+
+
+def _sparse_steps_piqp(multistage, data):
+    solver = sparse_piqp(data, multistage)
+
+    def step(change):
+        solver.update(**change)
+        solver.solve()
+        return solver.result.x.copy()
+
+    return step
+
+
+def _sparse_steps_osqp(data):
+    bounded = np.isfinite(data["lb"]) | np.isfinite(data["ub"])
+    h = data.get("h", np.zeros(0))
+    others = [sparse.eye_array(len(bounded), format="csr")[bounded], *[data.get("G")][: len(h)]]
+    lower = np.r_[data["b"], data["lb"][bounded], np.full(len(h), -np.inf)]
+    upper, solver = np.r_[data["b"], data["ub"][bounded], h], osqp.OSQP()
+    rows = sparse.csc_matrix(sparse.vstack([data["A"], *others]))
+    options = {"eps_abs": 1e-6, "eps_rel": 1e-6, "max_iter": 20_000, "verbose": False}
+    solver.setup(data["P"], data["q"], rows, lower, upper, **options)
+    places = np.flatnonzero(rows.indices < len(data["b"]))
+
+    def step(change):
+        lower[: len(data["b"])] = upper[: len(data["b"])] = change["b"]
+        solver.update(l=lower, u=upper)
+        if "A" in change:
+            solver.update(Ax=change["A"].data, Ax_idx=places)
+        return solver.solve(raise_error=False).x.copy()
+
+    return step
+
+
+# Each step takes a new b, and perhaps new values of A.
+SPARSE_STEPS = {
+    "qpsvm": _sparse_steps_ours,
+    "PIQP multistage": partial(_sparse_steps_piqp, True),
+    "PIQP": partial(_sparse_steps_piqp, False),
+    "OSQP": _sparse_steps_osqp,
+}

@@ -13,7 +13,7 @@ from benchmarks.qp import peers
 from benchmarks.qp.problems import LARGE_VALUED, load, residuals
 from benchmarks.wide.programs import polytope
 
-BACKENDS = ["auto", "active_set", "clarabel", "osqp", "cvxpy"]
+BACKENDS = ["auto", "active_set", "piqp", "clarabel", "osqp", "cvxpy"]
 PEERS = ["DAQP", "PIQP", "OSQP", "Clarabel"]
 # The least that must be solved at each absolute tolerance.
 REQUIRED = {

@@ -1,6 +1,8 @@
 """Drawing the cases, and printing the scores."""
 
+import numpy as np
 import pytest
+from scipy import sparse
 
 import qpsvm
 from benchmarks.wide import families
@@ -26,6 +28,12 @@ def loaded_backends() -> None:
     for backend in qpsvm.available_backends():
         for C in None, 1.0:
             qpsvm.solve([[0], [1]], [0, 1], backend, C=C)
+    steps = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(999, 1000))
+    for P in sparse.eye_array(1000), steps.T @ steps:
+        for h in 0.0, 1.0:
+            qpsvm.solve_qp(P, np.ones(1000), steps, np.full(999, -h), lb=0, ub=1)
+    qpsvm.solve_qp_batch(np.eye(1), [[1.0]]).vjp([[1.0]])
+    qpsvm.solve_qp(np.eye(1), [1.0])
 
 
 def pytest_terminal_summary(terminalreporter, config: pytest.Config) -> None:

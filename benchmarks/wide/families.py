@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from tabulate import tabulate
 
-from benchmarks.wide import embedded, fits, margins, programs
+from benchmarks.wide import embedded, fits, margins, programs, sparse
 from benchmarks.wide.race import Family
 from qpsvm.measure import format_seconds
 
@@ -28,6 +28,11 @@ FAMILIES: dict[str, Family] = {
     "batch": embedded.batch,
     "torch": embedded.layer,
     "least-squares": fits.least_squares,
+    "control": partial(sparse.control, False),
+    "varying-control": partial(sparse.control, True),
+    "maros": partial(sparse.published, False),
+    "netlib": partial(sparse.published, True),
+    "models": sparse.models,
 }
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Floats, Matrix
+from qpsvm.arrays import Floats
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
-from qpsvm.qp.sparsity.building import as_csc
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import BACKEND_AIM, BACKEND_FLOOR
@@ -51,11 +50,6 @@ def accuracy(settings: Settings) -> float:
 def iteration_limit(settings: Settings, default: int, least: int) -> int:
     """`max_iter` or the default, within the range that a library accepts."""
     return min(max(default if settings.max_iter is None else settings.max_iter, least), 2**31 - 1)
-
-
-def upper_triangle(P: Matrix) -> Matrix:
-    """The half of P that the libraries read, as a fresh CSC matrix."""
-    return sparse.csc_matrix(sparse.triu(P) if sparse.issparse(P) else as_csc(np.triu(P)))
 
 
 def unfinished(settings: Settings, iterations: int) -> Status:

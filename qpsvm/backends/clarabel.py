@@ -11,13 +11,13 @@ from qpsvm.backends.adapting import (
     check_options,
     iteration_limit,
     unfinished,
-    upper_triangle,
 )
 from qpsvm.backends.isolation import deferred_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
+from qpsvm.qp.sparsity.building import upper_triangle
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import BACKEND_INFEASIBLE
 

@@ -7,12 +7,13 @@ import numpy as np
 import osqp
 import osqp.ext_builtin
 
-from qpsvm.backends.adapting import Rows, accuracy, iteration_limit, unfinished, upper_triangle
+from qpsvm.backends.adapting import Rows, accuracy, iteration_limit, unfinished
 from qpsvm.backends.isolation import isolated, resend_interrupt
 from qpsvm.backends.protocol import RawSolution
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
+from qpsvm.qp.sparsity.building import upper_triangle
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import BACKEND_INFEASIBLE
 

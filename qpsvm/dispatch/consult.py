@@ -61,7 +61,7 @@ def consult(
 
 
 def _rough_opinion(backend: Backend, stack: Stack, settings: Settings) -> Opinion:
-    """Scaling and judging would take as long as many a solve, so they wait until they are needed."""
+    """Scaling and judging would take as long as many a solve, so they wait until needed."""
     aim = settings._replace(tol=ROUGH_AIM, atol=0.0)
     raw = backend.solve(stack.problem(shared=True), aim, None)
     answer, multipliers = Answer(unfinished(settings, raw.iterations)), stack.join(*raw[2:5])
@@ -89,11 +89,14 @@ class _Posed:
         unchanged = Scaling(np.ones(layout.n), np.ones(stack.count), 1.0)
         is_plain = pose in (Pose.rough, Pose.as_given)
         self.scaling = unchanged if is_plain else self.balance
+        if pose is Pose.rough:
+            self.stack, self.kept = stack, np.ones(stack.count, bool)
+            return
         whole = self.scaling.apply(stack)
         limits = whole.rhs[layout.ub :]
         limits[limits >= (np.inf if is_plain else FAR_BOUND)] = np.inf
         self.kept = whole.rhs < np.inf
-        self.kept[: len(self.kept) if pose is Pose.rough else layout.G] = True
+        self.kept[: layout.G] = True
         self.stack = whole.select(self.kept)
 
     def encode(self, start: Start) -> RawSolution:

@@ -1,6 +1,5 @@
 """qpsvm as a solver of CVXPY models."""
 
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,10 @@ class _Plugin(QpSolver):  # type: ignore[misc]
         options = {name: value for name, value in solver_opts.items() if name != _CVXPY_OPTION}
         check_options("qpsvm", options, _OPTIONS)
         cache = {} if solver_cache is None else solver_cache
-        arrays = {name: deepcopy(data.get(key)) for name, key in _ARRAYS.items()}
+        arrays: dict[str, Any] = {
+            name: None if data.get(key) is None else data[key].copy()
+            for name, key in _ARRAYS.items()
+        }
         workspace, old, old_options = cache.pop(self.name(), (None, {}, None))
         if warm_start and options == old_options and arrays["P"].shape == old["P"].shape:
             workspace.update(**{k: new for k, new in arrays.items() if not _same(new, old[k])})

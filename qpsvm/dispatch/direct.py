@@ -70,7 +70,7 @@ def densified(*arrays: Any) -> tuple[Floats, ...] | None:
     """`plain_arrays` from sparse matrices so small that validating them would take longer."""
     n, *rows = (M.shape[0] if sparse.issparse(M) else 0 for M in arrays[:6:2])
     widths = {M.shape[-1] for M in arrays[:6:2] if sparse.issparse(M)}
-    if widths != {n} or dense_seconds(n, sum(rows) + 2 * n) > SPARSE_OVERHEAD:
+    if widths != {n} or dense_seconds(n, sum(rows) + 2 * n, True) > SPARSE_OVERHEAD:
         return None
     return plain_arrays(*[part.toarray() if sparse.issparse(part) else part for part in arrays])
 

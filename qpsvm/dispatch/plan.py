@@ -37,27 +37,29 @@ class Plan(NamedTuple):
     quick: bool
     possible: bool
     apart: bool = False  # Whether one sparse factor takes so long as to need a child process.
+    resumes: bool = False  # Whether a workspace first tries sparse rounds from its last answer.
 
 
 def plan(qp: QP, backend: str | Backend, polish: bool, lasting: bool = False) -> Plan:
     """Resolve "auto" by predicted seconds, and refuse what cannot fit.
 
-    `lasting` is for a workspace, whose dense factors serve many solves.
+    `lasting` is for a workspace, which may gain dense rows.
     """
     n, rows = len(qp.q), stacked_rows(qp)
-    fits, seconds = fits_in_memory(bytes_needed(n, rows)), tuning.dense_seconds(n, rows)
+    fits = fits_in_memory(bytes_needed(n, rows))
+    seconds = tuning.dense_seconds(n, rows, not (diagonal := qp.P.diagonal()).all())
     quick = fits and seconds <= tuning.QUICK_SECONDS
     possible = fits and n <= tuning.LAST_RESORT_VARIABLES
     own = Plan((OWN, "clarabel") if backend == "auto" else (OWN,), True, True, polish, True, True)
     if backend == OWN:
         require_room(n, rows)
         return own
-    seconds /= tuning.LASTING_DISCOUNT if lasting else 1
     may_grow = lasting and not qp.is_sparse and n <= tuning.DENSE_VARIABLES
     if backend == "auto" and fits and (seconds <= tuning.SPARSE_OVERHEAD or may_grow):
         return own
     nonzeros = _nonzeros(qp)
-    is_full = fits and nonzeros > tuning.FULL_SHARE * n * sum(qp.shape)
+    lines = sum(qp.shape[1:]) + int(np.count_nonzero(diagonal))
+    is_full = fits and nonzeros > tuning.FULL_SHARE * n * lines
     if backend == "auto" and is_full:
         return own
     what = f"handing {nonzeros + rows + n:,} non-zeros to a solver"
@@ -77,7 +79,10 @@ def plan(qp: QP, backend: str | Backend, polish: bool, lasting: bool = False) ->
         require_memory(_BYTES_IN_A_FACTOR * fill.entries, what, _INSTEAD)
     dense = backend != "auto" and (quick or is_full) and not qp.is_sparse
     apart = is_built_in and each > tuning.LONG_ITERATION
-    return Plan(backends, False, dense, polish, quick or is_full, possible or is_full, apart)
+    resumes = backend == "auto" and polish and not apart
+    return Plan(
+        backends, False, dense, polish, quick or is_full, possible or is_full, apart, resumes
+    )
 
 
 def suits_blocks(stack: Stack, settings: Settings) -> bool:

@@ -115,10 +115,10 @@ def _attempt(
             answer, Info(OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0)
         )
     best, spent, tried = None, np.zeros(4), start
+    has_successor = backend == "piqp" and "clarabel" in plan.backends[1:]
     poses = _POSES if plan.polish else (Pose.balanced, Pose.as_given)
     if plan.polish and not plan.dense and backend in ("piqp", "clarabel"):
-        is_last = backend == plan.backends[-1] or backend == "clarabel"
-        poses = (Pose.rough, *poses) if is_last else (Pose.rough, *poses[:2])
+        poses = (Pose.rough, *poses[: 2 if has_successor else None])
     for pose in poses:
         if pose is Pose.centred and tried is None:
             continue
@@ -127,7 +127,8 @@ def _attempt(
         best, tried = result if best is None else _better(best, result), result.start
         spent += result.info[2:6]
         tried = start if pose is Pose.rough else tried
-        if best.answer.status is not Status.inaccurate:
+        is_unproved = has_successor and "INFEASIBLE" in result.info.backend_status
+        if best.answer.status is not Status.inaccurate or is_unproved:
             break
     assert best is not None
     totals = int(spent[0]), int(spent[1]), float(spent[2]), float(spent[3])
@@ -167,7 +168,7 @@ def _polished(result: Result, plan: Plan, stack: Stack, settings: Settings, pose
     elif proof := blank_conflict(stack):
         polished = Answer(Status.infeasible, proof=proof)
     firm = answer.proof is not None and answer.proof.certificate.margin >= THIN_PROOF
-    is_poor = polished.point is not None and is_far(stack, polished.point)
+    is_poor = plan.quick and polished.point is not None and is_far(stack, polished.point)
     # Where dense factors are slow, further tries are cheaper than pivoting from a failure.
     is_due = polished.status is Status.inaccurate and pose is not Pose.rough
     is_due &= plan.quick or (pose is Pose.as_given and answer.proof is None)

@@ -23,12 +23,11 @@ from qpsvm.dispatch.plan import OWN, Plan, plan
 from qpsvm.dispatch.routing import check_backend, follow
 from qpsvm.dispatch.warm_start import as_start
 from qpsvm.errors import InputError
-from qpsvm.qp.certificate import HEADER
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.iterate import Start
 from qpsvm.qp.problem import NAMES, QP, trusted_qp, validated
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.qp.solution import Answer, Solution, as_point
+from qpsvm.qp.solution import Answer, Solution
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_matrix, as_vector, is_plain, uncrossed
@@ -50,6 +49,7 @@ class Workspace:
 
     _plan: Plan
     _stack: Stack
+    _start: Start | None = None
     _solver: Solver | None = None
     _sparse: SparseSolver | None = None
 
@@ -128,6 +128,7 @@ class Workspace:
             kept[self._stack.layout.G :] = _remaining(indices, len(kept) - self._stack.layout.G)
             stack = self._stack.select(kept)
             solver, start = self._solver, self._start
+            start = start or (self._sparse.current() if self._sparse else None)
             self._solver = self._start = self._sparse = None  # In case Ctrl-C arrives half way.
             self._stack = stack
             if solver is not None:
@@ -153,44 +154,31 @@ class Workspace:
                     self._plan, self._stack, settings, None, solver.solve(settings), began
                 )
             stack = self._stack
-            if self._sparse and warm_start is None and (solution := self._resume(settings, began)):
-                return solution
             start = self._start if warm_start is None else as_start(stack, warm_start)
             if start is not None:  # Bounds may have become infinite since.
                 start = start._replace(multipliers=stack.admissible(start.multipliers))
+            if self._plan.resumes and (solution := self._resume(settings, start, began)):
+                return solution
             own = self._solve_own(settings, start) if self._plan.is_own else None
             solution = follow(self._plan, stack, settings, start, own, began)
             if own is None:
-                self._remember(solution)
+                self._start = _start_from(stack, solution)
             return solution
 
-    def _resume(self, settings: Settings, began: float) -> Solution | None:
-        """A sparse problem's optimum, if it is near the last one."""
-        assert self._sparse is not None
-        answer = self._sparse.solve(settings, WARM_FACTORS)
-        if answer.point is None or not self._stack.is_convex(math.inf):
-            return None
-        info = (
-            OWN,
-            answer.status,
-            answer.iterations,
-            0,
-            perf_counter() - began,
-            0.0,
-            "sparse pivots",
-        )
-        return Solution(answer, self._stack.layout, info)
-
-    def _remember(self, solution: Solution) -> None:
-        """Keep another backend's answer, for the next solve to begin from."""
-        stack, keeps_factors = self._stack, self._backend == "auto" and self._polish
-        if not keeps_factors or self._plan.apart:
-            self._start = _start_from(stack, solution)
-        elif solution.status is Status.optimal:
-            iterate = as_point(solution, stack.layout, stack.count)[HEADER:]
+    def _resume(self, settings: Settings, start: Start | None, began: float) -> Solution | None:
+        """A sparse problem's optimum, if it is near `start` or the last one."""
+        stack = self._stack
+        if start is not None:
             self._sparse = self._sparse or SparseSolver(stack, lasts=True)
-            self._sparse.start_at(*np.split(iterate, [stack.layout.n]))
-            self._start = None
+            self._sparse.start_at(start.x, start.multipliers)
+        self._start = None
+        if self._sparse is None:
+            return None
+        answer = self._sparse.solve(settings, WARM_FACTORS)
+        if answer.point is None or not stack.is_convex(math.inf):
+            return None
+        info = OWN, answer.status, answer.iterations, 0, perf_counter() - began, 0.0
+        return Solution(answer, stack.layout, (*info, "sparse pivots"))
 
     def _solve_own(self, settings: Settings, start: Start | None) -> Answer:
         if self._solver is None:
@@ -231,6 +219,8 @@ class Workspace:
             solver.take_over(earlier)
         elif new_P:
             stack.convex = check_semidefinite(qp.P)
+        if self._sparse is not None:
+            self._start = self._start or self._sparse.current()
         self._solver, self._sparse, self._plan, self._stack = solver, None, chosen, stack
 
     def _validate_and_add(self, G: Matrix, h: Any) -> None:

@@ -11,7 +11,11 @@ from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import dot
 from qpsvm.compiled.twofold import two_sum, twofold_dot
 from qpsvm.errors import InputError
+from qpsvm.qp.sparsity.building import upper_triangle
 from qpsvm.tolerances import INDEFINITE, ROUNDING, TWOFOLD_NOISE
+
+# A diagonal entry that leaves room for no other entry in its row.
+_NEXT_TO_NOTHING = 1e-280
 
 
 def check_semidefinite(P: Matrix, name: str = "P", deadline: float = math.inf) -> bool:
@@ -33,12 +37,9 @@ def is_convex(P: Matrix, deadline: float) -> bool:
     """Whether P is semidefinite to float64's rounding. May raise OutOfTime."""
     if sparse.issparse(P) and _is_dominant(compressed(P)):
         return True
-    diagonal = P.diagonal()
-    if count_true(P != 0) == np.count_nonzero(diagonal):
+    if not sparse.issparse(P) and np.count_nonzero(P) == np.count_nonzero(P.diagonal()):
         return True
-    if (flat := diagonal == 0).any() and count_true(P[:, flat] != 0):
-        return False
-    return is_definite(P, rounding_ridge(P), deadline)
+    return is_definite(P, rounding_ridge(P, _NEXT_TO_NOTHING), deadline)
 
 
 def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
@@ -58,10 +59,10 @@ def is_nearly_semidefinite(P: Matrix, deadline: float = math.inf) -> bool:
     return is_definite(P, INDEFINITE * largest * diagonal + flat, deadline)
 
 
-def rounding_ridge(P: Matrix) -> Floats:
+def rounding_ridge(P: Matrix, flat: float = 1.0) -> Floats:
     """A diagonal that makes P definite, if it curves down by no more than float64's rounding."""
     diagonal = P.diagonal()
-    return np.asarray(ROUNDING * (4 + len(diagonal)) * diagonal + (diagonal == 0))
+    return np.asarray(ROUNDING * (4 + len(diagonal)) * diagonal + flat * (diagonal == 0))
 
 
 def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
@@ -70,15 +71,16 @@ def is_definite(P: Matrix, shifts: Floats, deadline: float) -> bool:
         shifted = P.copy()
         shifted.reshape(-1)[:: len(P) + 1] += shifts
         try:
-            Cholesky(shifted, deadline, stable=True)
+            with np.errstate(all="ignore"):
+                Cholesky(shifted, deadline, stable=True)
         except np.linalg.LinAlgError:
             return False
         return True
     import qdldl
 
-    shifted = sparse.csc_matrix(P + sparse.diags_array(shifts))
+    upper = upper_triangle(P if P.has_canonical_format else P.tocoo().tocsc(), shifts)
     try:
-        return bool((qdldl.Solver(shifted).factors()[1] > 0).all())
+        return bool((qdldl.Solver(upper, upper=True).factors()[1] > 0).all())
     except RuntimeError:  # A zero pivot.
         return False
 

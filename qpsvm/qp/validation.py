@@ -13,6 +13,7 @@ from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
 from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.curvature import count_true, is_nearly_semidefinite
+from qpsvm.qp.sparsity.building import is_symmetric
 from qpsvm.tolerances import ASYMMETRY, INDEFINITE, NEGLIGIBLE_IN_P, ROUNDING, ROUNDING_OF_P
 
 # Looked up once, since a warm step is measured in microseconds.
@@ -105,8 +106,7 @@ def as_symmetric(value: Any, name: str = "P") -> Matrix:
 def _is_symmetric(P: Matrix) -> bool:
     if isinstance(P, np.ndarray):
         return not np.count_nonzero(P != P.T)
-    pairs: Any = zip(compressed(P), compressed(P.tocsr()), strict=True)
-    return all(np.array_equal(*pair) for pair in pairs)
+    return is_symmetric(compressed(P), P.indptr[:-1].astype(np.int64))
 
 
 def uncrossed(lb: Floats | None, ub: Floats | None) -> Floats | None:
@@ -160,6 +160,9 @@ def _without_rounded_rows(name: str, P: Matrix, diagonal: Floats) -> Matrix:
 
     A row that is valid as it stands may be in small units, and so is kept.
     """
+    is_small = diagonal <= ROUNDING_OF_P * diagonal.max()
+    if sparse.issparse(P) and not (np.diff(P.indptr)[is_small].any() or is_small[P.indices].any()):
+        return P
     positive = np.sort(diagonal[diagonal > 0])
     noise = min(ROUNDING_OF_P * positive[-1], NEGLIGIBLE_IN_P * positive[len(positive) // 2])
     small = np.flatnonzero(abs(diagonal) <= noise)

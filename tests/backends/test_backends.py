@@ -61,11 +61,11 @@ def test_cvxpy_runs_other_solvers(solver):
     assert kkt_error(data, solution) < 1e-5
 
 
-def test_auto_sends_large_sparse_problems_to_clarabel():
+def test_auto_sends_large_sparse_problems_to_piqp():
     assert solve_qp(**chain_qp(50)).info.backend == "active_set"
     data = chain_qp(5000)
     solution = solve_qp(**data)
-    assert (solution.status, solution.info.backend) == ("optimal", "clarabel")
+    assert (solution.status, solution.info.backend) == ("optimal", "piqp")
     assert kkt_error(data, solution) < 1e-8
 
 

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from qpsvm.blocked.panels import inner_products
 from qpsvm.compiled import simd
 from qpsvm.compiled.exponential import exponentiate
-from qpsvm.compiled.jit import Bound, compiled
+from qpsvm.compiled.jit import MachineCode, compiled
 from qpsvm.compiled.products import combine, solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
 from qpsvm.compiled.threads import map_in_threads
@@ -92,13 +92,9 @@ def test_sweeps_touch_only_their_entries():
         assert np.isnan(memory).sum() == 16
 
 
-def test_a_bound_kernel_sees_its_arrays_change_before_and_after_binding():
-    values = np.zeros(3)
-    bound = Bound(scaled_sum, values)
-    for step in range(300):
-        values[:] = step
-        assert bound.call(2.0) == 6 * step
-    assert "call" in vars(bound)
+def test_machine_code_takes_any_arrays_like_its_examples():
+    code = MachineCode(scaled_sum, np.zeros(0), 0.0)
+    assert [code.call(np.ones(length), 2.0) for length in range(3)] == [0, 2, 4]
 
 
 def test_products_of_any_shape():

@@ -1,8 +1,9 @@
-"""CVXPY models solved by the active-set solver."""
+"""CVXPY models solved by qpsvm."""
 
 import cvxpy as cp
 import numpy as np
 import pytest
+from cvxpy.tests import solver_test_helpers
 from numpy.testing import assert_allclose
 
 from qpsvm import InputError, cvxpy_solver
@@ -60,3 +61,16 @@ def test_statuses():
     assert problem.status == "user_limit"
     with pytest.raises(InputError, match="eps"):
         problem.solve(solver=cvxpy_solver(), eps=1)
+
+
+SHIPPED = [
+    getattr(suite, name)
+    for suite in (solver_test_helpers.StandardTestLPs, solver_test_helpers.StandardTestQPs)
+    for name in dir(suite)
+    if name.startswith(("test_lp", "test_qp")) and name != "test_lp_7"  # That one tests SDPA.
+]
+
+
+@pytest.mark.parametrize("case", SHIPPED, ids=lambda case: case.__name__)
+def test_cvxpys_own_cases(case):
+    case(solver=cvxpy_solver())

@@ -91,7 +91,7 @@ def test_ctrl_c_stops_clarabel_before_its_last_iteration(monkeypatch):
 
 
 def test_ctrl_c_arrives_under_every_backend_even_after_threads():
-    assert lines_of(INTERRUPTS) == ["optimal"] * 15
+    assert lines_of(INTERRUPTS) == ["optimal"] * 18
 
 
 def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out():

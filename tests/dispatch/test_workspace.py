@@ -219,18 +219,18 @@ def test_a_large_sparse_workspace_takes_rows():
     workspace.add_rows(np.eye(1, 2000), limit)
     workspace.remove_rows([5, 6])
     solution = workspace.solve()
-    assert (solution.info.backend, solution.active[-1]) == ("clarabel", 1997)
+    assert (solution.info.route, solution.active[-1]) == ("sparse pivots", 1997)
     assert solution.x[0] == pytest.approx(limit)
 
 
 def test_auto_changes_backend_as_dense_rows_arrive():
     rng, workspace = np.random.default_rng(0), Workspace(QP(np.eye(600), np.ones(600)))
-    assert workspace.solve().info.backend == "clarabel"
-    G = rng.standard_normal((40, 600))
-    for row in G:
-        workspace.add_rows(row, -1.0)
+    assert workspace.solve().info.backend == "piqp"
+    G = rng.standard_normal((300, 600))
+    for rows in np.split(G, 10):
+        workspace.add_rows(rows, np.full(30, -1.0))
     solution = workspace.solve()
-    assert solution.info.backend == "active_set"
+    assert solution.info.route == "pivots"
     assert kkt_error({"P": np.eye(600), "q": 1, "G": G, "h": -1}, solution) < 1e-10
 
 

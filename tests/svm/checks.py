@@ -9,7 +9,7 @@ from scipy import sparse
 
 from benchmarks.workloads import overlapping, separable, text_like
 
-EXTERNAL = ["osqp", "clarabel", "cvxpy"]
+EXTERNAL = ["piqp", "osqp", "clarabel", "cvxpy"]
 BACKENDS = ["active_set", *EXTERNAL]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 every_external = pytest.mark.parametrize("backend", EXTERNAL)

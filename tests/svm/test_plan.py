@@ -37,7 +37,8 @@ def test_the_other_routes_are_named():
     assert qpsvm.solve(sparse.csr_array(X), Y, "clarabel").info.route == "working set"
     assert qpsvm.solve(X, Y, kernel=qpsvm.Polynomial(2)).info.route == "monomials"
     qp = {"P": np.eye(2), "q": [1, -1], "lb": 0}
-    assert qpsvm.solve_qp(**qp).info.route == "pivots"
+    assert qpsvm.solve_qp(**qp).info.route == "direct"
+    assert qpsvm.Workspace(qpsvm.QP(**qp)).solve().info.route == "pivots"
     assert qpsvm.solve_qp(**qp, backend="osqp").info.route == "backend, finish"
     assert qpsvm.solve_qp(**qp, backend="clarabel", polish=False).info.route == "backend"
 

@@ -120,7 +120,7 @@ def test_another_run_and_its_forked_and_spawned_children_give_the_same_answers()
 
 @on_linux
 def test_ctrl_c_arrives_on_every_route_and_works_again():
-    assert lines_of(INTERRUPTS) == ["True"] * 12
+    assert lines_of(INTERRUPTS) == ["True"] * 14
 
 
 @on_linux

@@ -13,7 +13,7 @@ from scipy import sparse
 from qpsvm.arrays import Array, Compressed, Floats, Indices, compressed
 from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.simd import fill
-from qpsvm.qp.sparsity.building import empty, wrapped
+from qpsvm.qp.sparsity.building import empty, trimmed, wrapped, write_upper
 from qpsvm.tolerances import FAINT_CURVATURE
 
 _SWEEPS = 4
@@ -55,17 +55,16 @@ class Factoriser:
         """The factor with these of the listed rows, or None if rounding ruins it."""
         import qdldl
 
-        starts, indices, entries = self._upper
         used = _assemble(problem, self._rows, held, ridges, self._upper)
         if self._library is None:
-            lines = Compressed(starts, indices[:used], entries[:used])
+            lines = trimmed(self._upper, used)
             self._matrix = wrapped(sparse.csc_matrix, lines, (self._size,) * 2)
             try:
                 self._library = qdldl.Solver(self._matrix, upper=True)
             except RuntimeError:  # A zero pivot.
                 return None
         else:
-            self._matrix.data = entries[:used]
+            self._matrix.data = self._upper.entries[:used]
             self._library.update(self._matrix, upper=True)
         lower, pivots, order = self._library.factors()
         base = Base(compressed(lower), pivots, np.full(len(ridges), -1))
@@ -99,7 +98,7 @@ def choose_weights(problem: Sparse, iterate: Floats, weights: Floats) -> None:
         curvature, flat = 0.0, typical / units[j] ** 2
         for k in range(P.starts[j], P.starts[j + 1]):
             curvature += P.entries[k] * (P.indices[k] == j)
-        units[j] = max(curvature, FAINT_CURVATURE * flat) if curvature > 0 else flat
+        units[j] = min(max(curvature, FAINT_CURVATURE * flat), curvature / FAINT_CURVATURE) or flat
     for i in range(len(rows)):
         rows[i] = problem.norms[i] == 0
         for k in range(matrix.starts[i], matrix.starts[i + 1]):
@@ -127,19 +126,13 @@ def _balance(problem: Sparse, units: Floats, rows: Floats, largest: Floats) -> N
 @compiled
 def _assemble(problem: Sparse, rows: Indices, held: Array, ridges: Floats, out: Compressed) -> int:
     """Write the upper triangle by columns, and return its size. Rows not held are zeros."""
-    n, used = len(problem.q), 0
-    for column in range(n + len(rows)):
-        line = column if column < n else rows[column - n]
-        source, kept = (problem.P, True) if column < n else (problem.matrix, held[line])
-        diagonal = ridges[column] if column < n else -ridges[n + line]
-        for k in range(source.starts[line], source.starts[line + 1]):
-            if source.indices[k] < column:
-                out.indices[used], out.entries[used] = source.indices[k], kept * source.entries[k]
-                used += 1
-            elif source.indices[k] == column:
-                diagonal += source.entries[k]
-        out.indices[used], out.entries[used], used = column, diagonal, used + 1
-        out.starts[column + 1] = used
+    n, matrix, used = len(problem.q), problem.matrix, write_upper(problem.P, ridges, out)
+    for column, i in enumerate(rows):
+        for k in range(matrix.starts[i], matrix.starts[i + 1]):
+            out.indices[used], out.entries[used] = matrix.indices[k], held[i] * matrix.entries[k]
+            used += 1
+        out.indices[used], out.entries[used], used = n + column, -ridges[n + i], used + 1
+        out.starts[n + column + 1] = used
     return used
 
 

@@ -28,18 +28,21 @@ from qpsvm.activeset.bordered.vectors import (
     UNITS,
     Work,
     largest_in_units,
+    typical_in_units,
 )
-from qpsvm.activeset.bordered.verdict import conclude, measure_step, tie_allowance
+from qpsvm.activeset.bordered.verdict import measure_step, passes, proved_objective, tie_allowance
 from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import abs_max, assign, dot, fill, multiply
 from qpsvm.qp.certificate import HEADER, RESIDUAL, VIOLATIONS, multiply_sparse
-from qpsvm.tolerances import EXACT_RESIDUAL, ROUNDING, STEP_NOISE
+from qpsvm.tolerances import EXACT_RESIDUAL, ROUNDING, STEADY, STEP_NOISE, TIE
 
 # The iterate is proved; the base should hold the rows now in `held`; or rounds lead no further.
 SURE, REBASE, STALLED = range(3)
 
 _MAX_ROUNDS, _MAX_IDLE_ROUNDS = 40, 2
+# A drift is followed for at most this many steps at once.
+_LONGEST_JUMP = 1e7
 # Rows join the border this many at a time, since the first few usually put the others right.
 _JOINING = 8
 
@@ -59,9 +62,13 @@ def descend(
         if outcome != SURE:
             return outcome
         size, change = measure_step(work)
-        if conclude(problem, work, change, tol, atol):
-            return SURE
-        gained = min(size, change) < least / 2 or members != border.counts[SIZE]
+        objective = proved_objective(problem, work, size, change)
+        if objective[1] < math.inf:
+            _move(problem, work)
+            multiply_sparse(*problem[:4], iterate, work.by_row, work.by_variable)
+            return SURE if passes(problem, work, objective, tol, atol) else STALLED
+        jumped = change <= STEADY * size and _jump(problem, work)
+        gained = jumped or min(size, change) < least / 2 or members != border.counts[SIZE]
         least, idle = min(size, change, least), 0 if gained else idle + 1
         if idle > _MAX_IDLE_ROUNDS or not size < math.inf:
             break
@@ -126,12 +133,12 @@ def _list_misplaced(problem: Sparse, base: Base, work: Work) -> int:
     n, table, matrix, count = len(problem.q), work.by_entry, problem.matrix, 0
     iterate, step, units = work.point[HEADER:], table[STEP], table[UNITS]
     noise, longest = STEP_NOISE * largest_in_units(step, units), abs_max(step[:n])
-    extent, force = largest_in_units(iterate[:n], units), largest_in_units(iterate[n:], units[n:])
+    extent, force = typical_in_units(iterate[:n], units), typical_in_units(iterate[n:], units[n:])
     for i in range(problem.equalities, len(problem.rhs)):
         unit, violation = units[n + i], work.by_row[VIOLATIONS, i]
         if base.places[n + i] >= 0:
             room, rate = iterate[n + i] / unit, -step[n + i] / unit
-            allowed = noise + ROUNDING * force
+            allowed = noise + min(ROUNDING * force, TIE / (unit * problem.norms[i]))
         elif violation + problem.norms[i] * longest > 0 and problem.norms[i] > 0:
             room, rate = -violation * unit, 0.0
             for k in range(matrix.starts[i], matrix.starts[i + 1]):
@@ -173,6 +180,23 @@ def _choose_base(border: Border, work: Work, count: int) -> None:
         work.held[border.members[k]] = lines[MULTIPLIER, k] + lines[CHANGE, k] > 0
     for i in work.misplaced[:count]:
         work.held[i] = not work.held[i]
+
+
+@inlined
+def _jump(problem: Sparse, work: Work) -> bool:
+    """Lengthen a drift in x as far as the first row in its way, if there is one."""
+    n, matrix, table, length = len(problem.q), problem.matrix, work.by_entry, _LONGEST_JUMP
+    step, units = table[STEP][:n], table[UNITS]
+    noise = STEADY * largest_in_units(table[STEP], units)
+    for i in range(problem.equalities, len(problem.rhs)):
+        rate = 0.0
+        for k in range(matrix.starts[i], matrix.starts[i + 1]):
+            rate += matrix.entries[k] * step[matrix.indices[k]]
+        if rate * units[n + i] > noise:
+            length = min(length, -work.by_row[VIOLATIONS, i] / rate)
+    if 2 < length < _LONGEST_JUMP:
+        assign(step, length, step)
+    return bool(2 < length < _LONGEST_JUMP)
 
 
 @inlined

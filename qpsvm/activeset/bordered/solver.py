@@ -7,10 +7,11 @@ import numpy as np
 from qpsvm.activeset.bordered.base import Base, Factoriser, Sparse, choose_weights
 from qpsvm.activeset.bordered.border import COUNTS, MEMBER_LINES, SPENT, Border
 from qpsvm.activeset.bordered.round import REBASE, SURE, descend
-from qpsvm.activeset.bordered.vectors import ENTRY_LINES, RIDGES, STEP, UNITS, Work
+from qpsvm.activeset.bordered.vectors import ENTRY_LINES, RIDGES, UNITS, Work
 from qpsvm.activeset.state import allocate
 from qpsvm.arrays import Array, Floats, compressed
 from qpsvm.qp.certificate import HEADER, RESIDUAL_TAILS, VIOLATIONS, quietly
+from qpsvm.qp.iterate import Start
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
@@ -50,10 +51,10 @@ class SparseSolver:
         """x, and then the multipliers."""
         return self._work.point[HEADER:]
 
-    @property
-    def last_step(self) -> Floats:
-        """Where rounds stalled because there is no optimum, it is near a ray or a Farkas vector."""
-        return np.asarray(self._work.by_entry[STEP])
+    def current(self) -> Start:
+        """The iterate as a start."""
+        x, multipliers = np.split(self.iterate.copy(), [self.stack.layout.n])
+        return Start(x, multipliers, multipliers != 0)
 
     def follow(self, stack: Stack) -> bool:
         """Take on new matrices, if they have the same pattern."""

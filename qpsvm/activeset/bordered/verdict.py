@@ -9,7 +9,15 @@ import math
 from typing import Any
 
 from qpsvm.activeset.bordered.base import Sparse
-from qpsvm.activeset.bordered.vectors import BEFORE, RIDGES, STEP, UNITS, Work, largest_in_units
+from qpsvm.activeset.bordered.vectors import (
+    BEFORE,
+    RIDGES,
+    STEP,
+    UNITS,
+    Work,
+    largest_in_units,
+    typical_in_units,
+)
 from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, greatest
 from qpsvm.compiled.twofold import add_product
@@ -38,6 +46,7 @@ from qpsvm.tolerances import (
     REFINED,
     ROUNDING,
     SETTLED_FLOOR,
+    STEADY,
     TIE,
     TWOFOLD_NOISE,
 )
@@ -53,30 +62,35 @@ def measure_step(work: Work) -> tuple[float, float]:
 
 
 @inlined
-def conclude(problem: Sparse, work: Work, change: float, tol: float, atol: float) -> bool:
-    """Whether the iterate is optimal. If so, its certificate is filled in."""
-    table, point, n = work.by_entry, work.point, len(problem.q)
-    size, ridge = (
-        largest_in_units(table[STEP], table[UNITS]),
-        table[RIDGES, 0] * table[UNITS, 0] ** 2,
+def proved_objective(
+    problem: Sparse, work: Work, size: float, change: float
+) -> tuple[float, float]:
+    """The optimal objective and its error, which is infinite unless the step proves the iterate."""
+    table, n = work.by_entry, len(problem.q)
+    flat = min(FLAT / (table[RIDGES, 0] * table[UNITS, 0] ** 2), STEADY)
+    is_steady = change <= flat * size + ROUNDING * largest_in_units(
+        work.point[HEADER:], table[UNITS]
     )
-    extent = largest_in_units(point[HEADER:], table[UNITS])
-    noise = FLAT / ridge * size
-    if _has_settled(work, n, 0.0, 0.0) and _is_exact(problem, work):
-        drift = 0.0
-    elif change <= noise + ROUNDING * extent and _has_settled(work, n, 1.0, noise):
-        drift = 1.0
-    else:
-        return False
-    if drift and not _is_rounding(problem, work):
-        return False
-    value, loss = _lagrangian(problem, work)
-    if not loss <= OBJECTIVE_ACCURACY / 10 * abs(value):
-        return False
+    noise = flat * largest_in_units(table[STEP][:n], table[UNITS])
+    if (_has_settled(work, n, 0.0, 0.0) and _is_exact(problem, work)) or (
+        is_steady and _has_settled(work, n, 1.0, noise) and _is_rounding(problem, work)
+    ):
+        value, loss = _lagrangian(problem, work)
+        if loss <= OBJECTIVE_ACCURACY / 10 * abs(value):
+            return value, loss + EPS * abs(value)
+    return 0.0, math.inf
+
+
+@inlined
+def passes(
+    problem: Sparse, work: Work, objective: tuple[float, float], tol: float, atol: float
+) -> bool:
+    """Fill in the certificate of a measured iterate with a `proved_objective`."""
+    point, n = work.point, len(problem.q)
     vectors = problem.q, problem.rhs, problem.norms, problem.equalities, problem.stiffness
     judge(Evidence(*vectors, point, work.by_row, work.by_variable, tol, atol), CANCELLATION)
-    point[OBJECTIVE], point[OBJECTIVE_ERROR] = value, loss + EPS * abs(value)
-    point[X_ERROR] = abs_max(table[STEP][:n]) + EPS * abs_max(point[HEADER : HEADER + n])
+    point[OBJECTIVE], point[OBJECTIVE_ERROR] = objective
+    point[X_ERROR] = abs_max(work.by_entry[STEP][:n]) + EPS * abs_max(point[HEADER : HEADER + n])
     return bool(point[EXCESS] <= HEADROOM and point[RELATIVE_ERROR] <= REFINED)
 
 
@@ -84,7 +98,7 @@ def conclude(problem: Sparse, work: Work, change: float, tol: float, atol: float
 def _has_settled(work: Work, n: int, drift: float, noise: float) -> bool:
     """Whether the step in x, less `drift` times the last one, is within x's rounding."""
     x, step, units = work.point[HEADER : HEADER + n], work.by_entry[STEP], work.by_entry[UNITS]
-    largest, extent = abs_max(x), largest_in_units(x, units)
+    largest, extent = abs_max(x), typical_in_units(x, units)
     for j in range(n):
         floor = ROUNDING * min(largest, extent * units[j])
         allowed = ROUNDING * abs(x[j]) + max(SETTLED_FLOOR * floor, min(floor, TIE))
@@ -114,7 +128,7 @@ def _terms(problem: Sparse, work: Work, entry: int) -> float:
 @inlined
 def _is_exact(problem: Sparse, work: Work) -> bool:
     table = work.by_entry
-    noise = EXACT_RESIDUAL * SETTLED_FLOOR * largest_in_units(work.point[HEADER:], table[UNITS])
+    noise = EXACT_RESIDUAL * SETTLED_FLOOR * typical_in_units(work.point[HEADER:], table[UNITS])
     for entry in range(table.shape[1]):
         allowed = EXACT_RESIDUAL * _terms(problem, work, entry) + noise / table[UNITS, entry]
         if abs(table[RIDGES, entry] * table[STEP, entry]) > allowed:
@@ -130,11 +144,12 @@ def _is_rounding(problem: Sparse, work: Work) -> bool:
     """
     table, n = work.by_entry, len(problem.q)
     iterate, units = work.point[HEADER:], table[UNITS]
-    extent, force = largest_in_units(iterate[:n], units), largest_in_units(iterate[n:], units[n:])
+    extent, force = typical_in_units(iterate[:n], units), typical_in_units(iterate[n:], units[n:])
     for first, last in (0, n), (n, len(units)):
         squared = explained = 0.0
         for entry in range(first, last):
-            unit, terms, floor = units[entry], _terms(problem, work, entry), ROUNDING * force
+            unit, terms = units[entry], _terms(problem, work, entry)
+            floor = min(ROUNDING * force, TIE * unit)
             if entry >= n:
                 terms = min(terms, CANCELLATION * abs(problem.rhs[entry - n]))
                 floor = tie_allowance(problem, entry - n, unit, extent)

@@ -34,6 +34,7 @@ from qpsvm.tolerances import (
     REFINED,
     ROUNDING,
     SETTLED_FLOOR,
+    SETTLED_RESIDUAL,
     SURE,
     SURE_OF_STEP,
     TIE,
@@ -110,26 +111,29 @@ def is_settled(
 ) -> bool:
     """Whether a step from `exact_residuals` shows the iterate exact. If so, fills in its errors.
 
-    The step must be within x's rounding, and what the proximal term left of the gradient as small
-    as the exact finish makes it. Far along a flat direction, a nearer optimum may serve better.
+    The step must be within x's rounding, and what the proximal term left of the gradient far
+    under its own. Far along a flat direction, a nearer optimum may serve better.
     """
     point, lines, n = case.point, case.by_variable, len(case.q)
     x, step, reaches = point[HEADER : HEADER + n], lines[STEP], lines[REACHES]
     extent, length, (value, loss) = abs_max(x), _longest(x, reaches), objective
-    noise = TWOFOLD_NOISE * (abs_max(case.q) + abs_max(lines[CURVATURE_TERMS]))
+    noise = SETTLED_FLOOR * SETTLED_RESIDUAL * (abs_max(case.q) + abs_max(lines[CURVATURE_TERMS]))
     for j in range(n):
         size = abs(x[j]) + SETTLED_FLOOR * min(extent, length * reaches[j])
         terms = lines[CURVATURE_TERMS, j] + abs(case.q[j]) + lines[REACTION_TERMS, j]
         if not abs(step[j]) + leeway * reaches[j] <= ROUNDING * size:
             return False
-        if not abs(ridge[j] * step[j]) <= EXACT_RESIDUAL * terms + noise:
+        if not abs(ridge[j] * step[j]) <= SETTLED_RESIDUAL * terms + noise:
             return False
     terms = abs_dot(x, lines[CURVATURE_TERMS]) + abs_dot(x, case.q)
-    if ridge[0] and (terms > FAR_BOUND * abs(value) or dwarfs_a_row(x, case.rhs, case.norms)):
+    is_swamped = terms > max(FAR_BOUND * abs(value), CANCELLATION)
+    if ridge[0] and (is_swamped or dwarfs_a_row(x, case.rhs, case.norms)):
         return False
-    loss += ROUNDING**2 * n * terms + dot(lines[OFFSET], lines[OFFSET])
-    if not (loss <= SURE * abs(value) and _is_tidy(case)):
+    loss += ROUNDING**2 * terms + dot(lines[OFFSET], lines[OFFSET])
+    is_zero = abs(value) + loss <= TWOFOLD_NOISE * terms
+    if not ((is_zero or loss <= SURE * abs(value)) and _is_tidy(case)):
         return False
+    value, loss = (0.0, loss + abs(value)) if is_zero else (value, loss)
     point[X_ERROR], point[OBJECTIVE], point[OBJECTIVE_ERROR] = ROUNDING * extent, value, loss
     return True
 

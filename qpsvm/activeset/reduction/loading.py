@@ -136,6 +136,8 @@ def factor(
     n, least = len(P), lines[OFFSET]
     if not _symmetrise(P, given, least):
         return False
+    for j in range(0 if slope else n):
+        slope = max(slope, given[j, j])
     # The exact metric; or else the test of convexity, and a proximal metric.
     for attempt in range(3):
         for j in range(n):

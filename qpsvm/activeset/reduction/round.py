@@ -153,7 +153,7 @@ def _rounds(this: _Round, state: State, leeway: float, phase: int, stop: int) ->
             if not abs_sum(case.by_variable[CURVATURE_TERMS]) < LARGEST_SPREAD**2:
                 return CONVERGED
         error = abs_max(case.by_variable[STEP]) if refined else case.point[RELATIVE_ERROR]
-        if refined == precise and not error <= _QUICK_GAIN * min(last, math.inf if precise else 1):
+        if refined == precise and not error <= min(_QUICK_GAIN * last, math.inf if precise else 1):
             break
         precise, last, phase = refined, error if refined == precise else math.inf, BEGIN
     return CONVERGED if precise else OPTIMAL

@@ -7,7 +7,7 @@ from qpsvm.compiled.twofold import affine
 from qpsvm.qp.certificate import HEADER, OBJECTIVE
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.stack import Stack
-from qpsvm.tolerances import FAR_BOUND
+from qpsvm.tolerances import FAR_BOUND, RHS_NOISE
 
 
 def is_far(stack: Stack, point: Floats) -> bool:
@@ -18,9 +18,16 @@ def is_far(stack: Stack, point: Floats) -> bool:
         terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
     )
     return bool(swamps_objective) or (
-        dwarfs_a_row(x, stack.rhs, stack.norms)
+        dwarfs_a_row(x, _without_noise(stack), stack.norms)
         and abs(x / equilibrate(stack).units).max() > FAR_BOUND
     )
+
+
+def _without_noise(stack: Stack) -> Floats:
+    """Right-hand sides such as 1e-17 stand for 0, where the others are of an ordinary size."""
+    sizes = abs(stack.rhs)
+    is_ordinary = ((sizes > 1 / FAR_BOUND) & (sizes < FAR_BOUND)).any()
+    return stack.rhs * (sizes > RHS_NOISE) if is_ordinary else stack.rhs
 
 
 @compiled

@@ -33,6 +33,35 @@ def stacked(A: Matrix | None, G: Matrix | None, layout: tuple[int, ...]) -> Matr
     return wrapped(sparse.csr_array, found, (count, n))
 
 
+def upper_triangle(P: Matrix, shifts: Floats | None = None) -> Matrix:
+    """That half of a symmetric P + diag(shifts), as a fresh CSC matrix with all its diagonal."""
+    n, lines = P.shape[0], compressed(P if sparse.issparse(P) else as_csc(P))
+    found = empty(n, n + len(lines.entries))
+    used = write_upper(lines, np.zeros(n) if shifts is None else shifts, found)
+    return wrapped(sparse.csc_matrix, trimmed(found, used), P.shape)
+
+
+def trimmed(lines: Compressed, used: int) -> Compressed:
+    """Without its spare room."""
+    return Compressed(lines.starts, lines.indices[:used], lines.entries[:used])
+
+
+@compiled
+def write_upper(P: Compressed, shifts: Floats, out: Compressed) -> int:
+    """`upper_triangle`, into the first columns of `out`. Returns how many entries it has."""
+    used = 0
+    for j in range(len(P.starts) - 1):
+        diagonal = shifts[j]
+        for k in range(P.starts[j], P.starts[j + 1]):
+            if P.indices[k] < j:
+                out.indices[used], out.entries[used], used = P.indices[k], P.entries[k], used + 1
+            elif P.indices[k] == j:
+                diagonal += P.entries[k]
+        out.indices[used], out.entries[used], used = j, diagonal, used + 1
+        out.starts[j + 1] = used
+    return used
+
+
 def empty(lines: int, entries: int) -> Compressed:
     """Room for a matrix, with zeros for its starts."""
     return Compressed(
@@ -95,3 +124,20 @@ def measure_lines(matrix: Compressed, norms: Floats) -> None:
         norms[i] = 0.0
         for k in range(matrix.starts[i], matrix.starts[i + 1]):
             norms[i] += abs(matrix.entries[k])
+
+
+@compiled
+def is_symmetric(P: Compressed, cursors: Indices) -> bool:
+    """Whether sorted lines mirror each other, stored zeros too. `cursors` begin at their starts."""
+    for j in range(len(cursors)):
+        for k in range(P.starts[j], P.starts[j + 1]):
+            i = P.indices[k]
+            mirror = cursors[i]
+            if (
+                mirror == P.starts[i + 1]
+                or P.indices[mirror] != j
+                or P.entries[mirror] != P.entries[k]
+            ):
+                return False
+            cursors[i] += 1
+    return True

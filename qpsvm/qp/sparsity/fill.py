@@ -56,10 +56,13 @@ def _play(
         if top + left > len(members):
             top = _compact(table, members, made)
         table[MADE, made], made = pivot, made + 1
-        size = _make_element(table, lists, members, pivot, top, made)
+        size, is_fresh = _make_element(table, lists, members, pivot, top, made)
         if size > _LONG and size > _DENSE_SHARE * left:
             break
-        kept, least = _update(table, lists, members[top : top + size], pivot, made, left - size)
+        # A fresh element has taken the pivot's place in each list, so long ones can wait.
+        longest = 2 * size + 16 if is_fresh else len(lists)
+        reached = members[top : top + size]
+        kept, least = _update(table, lists, reached, pivot, longest, left - size)
         for column in range(kept + hubs, size + hubs + 1):
             entries, work = entries + column, work + column * (column / 2)
         table[LENGTH, pivot], top, lowest = kept, top + kept, min(lowest, least)
@@ -126,38 +129,42 @@ def _take(table: Array, i: int, stamp: int) -> bool:
 @inlined
 def _make_element(
     table: Array, lists: Array, members: Array, pivot: int, top: int, stamp: int
-) -> int:
-    """Write the nodes that the pivot reaches at `top`, and return their number."""
-    size = 0
+) -> tuple[int, bool]:
+    """Write the nodes that the pivot reaches at `top`. Their number, and if it met no element."""
+    size, is_fresh = 0, True
     _take(table, pivot, stamp)
     for other in lists[table[FIRST, pivot] :][: table[LENGTH, pivot]]:
         if table[KIND, other] == ELEMENT:
             for i in members[table[FIRST, other] :][: table[LENGTH, other]]:
                 if _take(table, i, stamp):
                     members[top + size], size = i, size + 1
-            table[KIND, other] = GONE
+            table[KIND, other], is_fresh = GONE, False
         elif _take(table, other, stamp):
             members[top + size], size = other, size + 1
     table[KIND, pivot], table[FIRST, pivot] = GONE, top
-    return size
+    return size, is_fresh
 
 
 @inlined
 def _update(
-    table: Array, lists: Array, reached: Array, pivot: int, stamp: int, beyond: int
+    table: Array, lists: Array, reached: Array, pivot: int, longest: int, beyond: int
 ) -> tuple[int, int]:
     """Queue these nodes again. Those with no other neighbours go with the pivot.
 
     Returns how many stay, at the start of `reached`, and their least degree.
     """
+    stamp = table[MARK, pivot]
     for i in reached:
-        for other in lists[table[FIRST, i] :][: table[LENGTH, i]]:
+        for other in lists[table[FIRST, i] :][: table[LENGTH, i] * (table[LENGTH, i] <= longest)]:
             if table[KIND, other] == ELEMENT:
                 known = table[MARK, other] == stamp
                 table[OUTSIDE, other] = table[OUTSIDE if known else LENGTH, other] - 1
                 table[MARK, other] = stamp
     kept, least = 0, table.shape[1]
     for i in reached:
+        if table[LENGTH, i] > longest:
+            reached[kept], kept, table[DEGREE, i] = i, kept + 1, min(table[DEGREE, i], beyond)
+            continue
         own, length, outside = lists[table[FIRST, i] :], 0, 0
         for other in own[: table[LENGTH, i]]:
             kind = table[KIND, other]
