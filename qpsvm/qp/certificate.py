@@ -47,7 +47,8 @@ class Certificate(NamedTuple):
 
 # A point is one array: a header of the fields of Certificate and the objective, then x, and then a
 # multiplier for each row.
-GAP, RELATIVE_ERROR, EXCESS, X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, HEADER = range(2, 9)
+DUAL_RESIDUAL, GAP, RELATIVE_ERROR, EXCESS = range(1, 5)
+X_ERROR, OBJECTIVE_ERROR, OBJECTIVE, HEADER = range(5, 9)
 
 # The lines of the two tables of products. Each TERMS line is the line before it, summed in
 # magnitudes: matrix·x by row; Px and matrixᵀ·multipliers by variable.
@@ -178,7 +179,7 @@ def judge(case: Evidence, cancellation: float) -> None:
     point[X_ERROR] = point[OBJECTIVE_ERROR] = math.inf
     extent, gradient, reach = _scales(case)
     point[0] = _primal_residual(case, extent)
-    point[1] = _dual_residual(case, gradient, cancellation)
+    point[DUAL_RESIDUAL] = _dual_residual(case, gradient, cancellation)
     point[GAP] = _gap(case, SIZE_FLOOR * gradient * min(extent, reach), cancellation)
     if not point[GAP] + gradient < math.inf:  # Every NaN and infinity reaches one of these.
         point[RELATIVE_ERROR] = point[EXCESS] = math.inf

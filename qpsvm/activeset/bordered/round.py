@@ -30,7 +30,7 @@ from qpsvm.activeset.bordered.vectors import (
     largest_in_units,
     typical_in_units,
 )
-from qpsvm.activeset.bordered.verdict import measure_step, passes, proved_objective, tie_allowance
+from qpsvm.activeset.bordered.verdict import measure_step, passes, proved_objective
 from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import abs_max, assign, dot, fill, multiply
@@ -134,6 +134,8 @@ def _list_misplaced(problem: Sparse, base: Base, work: Work) -> int:
     iterate, step, units = work.point[HEADER:], table[STEP], table[UNITS]
     noise, longest = STEP_NOISE * largest_in_units(step, units), abs_max(step[:n])
     extent, force = typical_in_units(iterate[:n], units), typical_in_units(iterate[n:], units[n:])
+    largest = abs_max(iterate[:n])
+    # Ties that rounding in the data has broken may stay so, as far as the verdict allows.
     for i in range(problem.equalities, len(problem.rhs)):
         unit, violation = units[n + i], work.by_row[VIOLATIONS, i]
         if base.places[n + i] >= 0:
@@ -143,7 +145,8 @@ def _list_misplaced(problem: Sparse, base: Base, work: Work) -> int:
             room, rate = -violation * unit, 0.0
             for k in range(matrix.starts[i], matrix.starts[i + 1]):
                 rate += matrix.entries[k] * step[matrix.indices[k]] * unit
-            allowed = noise + tie_allowance(problem, i, unit, extent)
+            tie = min(ROUNDING * largest * problem.norms[i], TIE * max(problem.norms[i], 1.0))
+            allowed = noise + min(ROUNDING * extent, tie * unit) / 2
         else:
             continue
         if rate - room > allowed and not work.is_member[i]:

@@ -1,8 +1,8 @@
 """Whether a sparse round's step proves the iterate that it was taken from.
 
-The rules are the exact finish's. What the ridges leave of the residuals is the step times them. It
-must be next to nothing. Or else the same step keeps coming, which shows a flat face, and the
-rounding in the data must explain it.
+The step must be within x's rounding, or else keep coming, which shows a flat face. What it leaves
+of the true residuals must be far under their rounding, or else no more than the rounding in the
+data explains. An offset in x or a huge weight excuses neither.
 """
 
 import math
@@ -12,6 +12,7 @@ from qpsvm.activeset.bordered.base import Sparse
 from qpsvm.activeset.bordered.vectors import (
     BEFORE,
     RIDGES,
+    SPARE,
     STEP,
     UNITS,
     Work,
@@ -19,7 +20,7 @@ from qpsvm.activeset.bordered.vectors import (
     typical_in_units,
 )
 from qpsvm.compiled.jit import inlined
-from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, greatest
+from qpsvm.compiled.simd import abs_dot, abs_max, abs_sum, assign, greatest
 from qpsvm.compiled.twofold import add_product
 from qpsvm.qp.certificate import (
     CURVATURE_TERMS,
@@ -68,16 +69,17 @@ def proved_objective(
     """The optimal objective and its error, which is infinite unless the step proves the iterate."""
     table, n = work.by_entry, len(problem.q)
     flat = min(FLAT / (table[RIDGES, 0] * table[UNITS, 0] ** 2), STEADY)
-    is_steady = change <= flat * size + ROUNDING * largest_in_units(
-        work.point[HEADER:], table[UNITS]
+    noise = ROUNDING * largest_in_units(work.point[HEADER:], table[UNITS])
+    is_steady, drift = (
+        change <= flat * size + noise,
+        largest_in_units(table[STEP][:n], table[UNITS]),
     )
-    noise = flat * largest_in_units(table[STEP][:n], table[UNITS])
-    if (_has_settled(work, n, 0.0, 0.0) and _is_exact(problem, work)) or (
-        is_steady and _has_settled(work, n, 1.0, noise) and _is_rounding(problem, work)
-    ):
-        value, loss = _lagrangian(problem, work)
-        if loss <= OBJECTIVE_ACCURACY / 10 * abs(value):
-            return value, loss + EPS * abs(value)
+    if _has_settled(work, n, 0.0, 0.0) or (is_steady and _has_settled(work, n, 1.0, flat * drift)):
+        _find_leftover(problem, work)
+        if _is_explained(problem, work, ROUNDING * is_steady):
+            value, loss = _lagrangian(problem, work)
+            if loss <= OBJECTIVE_ACCURACY / 10 * abs(value):
+                return value, loss + EPS * abs(value)
     return 0.0, math.inf
 
 
@@ -102,61 +104,52 @@ def _has_settled(work: Work, n: int, drift: float, noise: float) -> bool:
     for j in range(n):
         floor = ROUNDING * min(largest, extent * units[j])
         allowed = ROUNDING * abs(x[j]) + max(SETTLED_FLOOR * floor, min(floor, TIE))
-        allowed += noise * units[j]
-        if not abs(step[j] - drift * work.by_entry[BEFORE, j]) <= allowed:
+        if not abs(step[j] - drift * work.by_entry[BEFORE, j]) <= allowed + noise * units[j]:
             return False
     return True
 
 
 @inlined
-def tie_allowance(problem: Sparse, i: int, unit: float, extent: float) -> float:
-    """How far rounding in the data may misplace row i, in its `unit`. An offset cannot widen it."""
-    return float(min(ROUNDING * extent, TIE * max(problem.norms[i], 1.0) * unit))
+def _find_leftover(problem: Sparse, work: Work) -> None:
+    """Put the residuals after the step in SPARE. Room in a row with no multiplier is none."""
+    P, matrix, n = problem.P, problem.matrix, len(problem.q)
+    step, leftover = work.by_entry[STEP], work.by_entry[SPARE]
+    assign(leftover[:n], 1.0, work.by_variable[RESIDUAL])
+    for j in range(n):
+        for k in range(P.starts[j], P.starts[j + 1]):
+            leftover[j] += P.entries[k] * step[P.indices[k]]
+    for i in range(len(problem.rhs)):
+        multiplier, violation = work.point[HEADER + n + i], work.by_row[VIOLATIONS, i]
+        binds = i < problem.equalities or multiplier + step[n + i] > 0
+        change = step[n + i] if binds else -multiplier
+        for k in range(matrix.starts[i], matrix.starts[i + 1]):
+            violation += matrix.entries[k] * step[matrix.indices[k]]
+            leftover[matrix.indices[k]] += matrix.entries[k] * change
+        leftover[n + i] = (violation if binds else max(violation, 0.0)) if problem.norms[i] else 0.0
 
 
 @inlined
-def _terms(problem: Sparse, work: Work, entry: int) -> float:
-    """The magnitudes in one residual's sum."""
-    lines, n = work.by_variable, len(problem.q)
-    if entry >= n:
-        return float(work.by_row[VALUE_TERMS, entry - n])
-    return float(
-        lines[CURVATURE_TERMS, entry] + abs(problem.q[entry]) + lines[REACTION_TERMS, entry]
-    )
-
-
-@inlined
-def _is_exact(problem: Sparse, work: Work) -> bool:
-    table = work.by_entry
-    noise = EXACT_RESIDUAL * SETTLED_FLOOR * typical_in_units(work.point[HEADER:], table[UNITS])
-    for entry in range(table.shape[1]):
-        allowed = EXACT_RESIDUAL * _terms(problem, work, entry) + noise / table[UNITS, entry]
-        if abs(table[RIDGES, entry] * table[STEP, entry]) > allowed:
-            return False
-    return True
-
-
-@inlined
-def _is_rounding(problem: Sparse, work: Work) -> bool:
-    """Whether the leftover is no more than the rounding of its terms, in x and in the rows.
-
-    An offset in x must not excuse rows whose own right-hand sides contradict each other.
-    """
-    table, n = work.by_entry, len(problem.q)
-    iterate, units = work.point[HEADER:], table[UNITS]
+def _is_explained(problem: Sparse, work: Work, rounding: float) -> bool:
+    """Whether the leftover is next to nothing, or within `rounding` of terms with no offset."""
+    n, lines, leftover = len(problem.q), work.by_variable, work.by_entry[SPARE]
+    iterate, units, share = work.point[HEADER:], work.by_entry[UNITS], rounding + EXACT_RESIDUAL
     extent, force = typical_in_units(iterate[:n], units), typical_in_units(iterate[n:], units[n:])
-    for first, last in (0, n), (n, len(units)):
-        squared = explained = 0.0
-        for entry in range(first, last):
-            unit, terms = units[entry], _terms(problem, work, entry)
-            floor = min(ROUNDING * force, TIE * unit)
-            if entry >= n:
-                terms = min(terms, CANCELLATION * abs(problem.rhs[entry - n]))
-                floor = tie_allowance(problem, entry - n, unit, extent)
-            leftover = abs(table[RIDGES, entry] * table[STEP, entry]) * unit
-            squared += leftover**2
-            explained += leftover * (ROUNDING * terms * unit + floor)
-        if squared > explained:
+    longest, strongest = abs_max(iterate[:n]), abs_max(lines[REACTION_TERMS])
+    for j in range(n):
+        terms = lines[CURVATURE_TERMS, j] + abs(problem.q[j]) + lines[REACTION_TERMS, j]
+        floor = (
+            min(share * min(force / units[j], strongest), TIE) + TWOFOLD_NOISE * extent / units[j]
+        )
+        if (
+            abs(leftover[j])
+            > EXACT_RESIDUAL * terms + 2 * rounding * lines[REACTION_TERMS, j] + floor
+        ):
+            return False
+    for i in range(len(problem.rhs)):
+        terms, norm = work.by_row[VALUE_TERMS, i], problem.norms[i]
+        floor = min(share * min(extent / units[n + i], longest * norm), TIE * max(norm, 1.0))
+        sides = min(terms, CANCELLATION * abs(problem.rhs[i]))
+        if abs(leftover[n + i]) > EXACT_RESIDUAL * terms + rounding * sides + floor:
             return False
     return True
 
@@ -167,19 +160,16 @@ def _lagrangian(problem: Sparse, work: Work) -> tuple[float, float]:
     iterate, table, n = work.point[HEADER:], work.by_entry, len(problem.q)
     twice = tail = loss = 0.0
     for entry in range(len(iterate)):
-        step, value = table[STEP, entry], iterate[entry]
+        step, value, i = table[STEP, entry], iterate[entry], entry - n
         if value != 0 or step != 0:
-            residual = (
-                work.by_variable[RESIDUAL, entry]
-                if entry < n
-                else work.by_row[VIOLATIONS, entry - n]
-            )
-            constant = problem.q[entry] if entry < n else -problem.rhs[entry - n]
+            residual = work.by_variable[RESIDUAL, entry] if i < 0 else work.by_row[VIOLATIONS, i]
+            constant = problem.q[entry] if i < 0 else -problem.rhs[i]
             twice, tail = add_product(twice, tail + value * residual, value, constant)
-            loss += abs(step) * (abs(residual) + abs(table[RIDGES, entry] * value))
+            loss += abs(step * residual) + abs(table[SPARE, entry] * value)
     terms = abs_dot(iterate[:n], work.by_variable[CURVATURE_TERMS]) + abs_dot(
         iterate[:n], problem.q
     )
+    terms += abs_dot(iterate[n:], work.by_row[VALUE_TERMS])
     return (twice + tail) / 2, loss + TWOFOLD_NOISE * terms
 
 

@@ -46,7 +46,9 @@ def bytes_needed(n: int, count: int) -> int:
 def require_room(n: int, count: int) -> None:
     """Refuse a problem whose dense factors cannot fit."""
     what = f"the active-set solver's dense form of {n:,} variables and {count:,} constraints"
-    require_memory(bytes_needed(n, count), what, 'pass sparse matrices with backend="clarabel"')
+    require_memory(
+        bytes_needed(n, count), what, 'pass sparse matrices with backend="piqp" or "clarabel"'
+    )
 
 
 class Whitened:

@@ -4,16 +4,19 @@ from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_sum
 from qpsvm.compiled.twofold import affine
-from qpsvm.qp.certificate import HEADER, OBJECTIVE
+from qpsvm.qp.certificate import DUAL_RESIDUAL, HEADER, OBJECTIVE
 from qpsvm.qp.scaling import equilibrate
 from qpsvm.qp.stack import Stack
 from qpsvm.tolerances import FAR_BOUND, RHS_NOISE
 
 
 def is_far(stack: Stack, point: Floats) -> bool:
-    """Whether the rounding in x swamps the objective or a row."""
+    """Whether the rounding in x swamps the objective or a row, or that in λ the gradient."""
     x = point[HEADER : HEADER + stack.layout.n]
-    terms = abs(x) @ affine(stack.P, x, stack.q).terms
+    slopes = affine(stack.P, x, stack.q).terms
+    if point[DUAL_RESIDUAL] > slopes.max() / FAR_BOUND:  # It is the multipliers that are far.
+        return True
+    terms = abs(x) @ slopes
     swamps_objective = terms > FAR_BOUND * abs(point[OBJECTIVE]) and (
         terms * max(equilibrate(stack, quantile=0.0).objective, 1.0) > FAR_BOUND
     )
