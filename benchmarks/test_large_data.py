@@ -16,7 +16,7 @@ import pytest
 
 import qpsvm
 from benchmarks.workloads import PUSH, SHIFT
-from qpsvm.compiled.threads import blocks
+from qpsvm.threads import blocks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.threads import blocks
+from qpsvm.threads import blocks
 
 PUSH = 0.05
 SHIFT = 1.0

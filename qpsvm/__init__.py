@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from qpsvm.dispatch.qpsolvers_plugin import register_with_qpsolvers
     from qpsvm.dispatch.solve import solve_qp
     from qpsvm.dispatch.workspace import Workspace
+    from qpsvm.loading import load
     from qpsvm.qp.problem import QP
     from qpsvm.qp.settings import Settings
     from qpsvm.qp.solution import Solution
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from qpsvm.svm.batch import solve_batch
     from qpsvm.svm.capacity import capacity, enclosing_ball
     from qpsvm.svm.fitted.kernels import RBF, Polynomial
-    from qpsvm.svm.fitted.model import Model, load
+    from qpsvm.svm.fitted.model import Model
+    from qpsvm.svm.many.multiclass import MulticlassModel, solve_multiclass
+    from qpsvm.svm.many.paths import leave_one_out, solve_path
 
 __version__ = "0.1.0"
 
@@ -39,6 +42,7 @@ __all__ = [
     "ConvergenceError",
     "InputError",
     "Model",
+    "MulticlassModel",
     "NotSeparableError",
     "Polynomial",
     "QPSVMError",
@@ -54,12 +58,15 @@ __all__ = [
     "cvxpy_solver",
     "enclosing_ball",
     "is_separable",
+    "leave_one_out",
     "load",
     "register_backend",
     "register_with_qpsolvers",
     "solve",
     "solve_batch",
     "solve_ls",
+    "solve_multiclass",
+    "solve_path",
     "solve_qp",
     "solve_qp_batch",
     "vjp",
@@ -70,6 +77,7 @@ _HOMES = {
     "Backend": "backends.protocol",
     "BatchSolution": "dispatch.batch",
     "Model": "svm.fitted.model",
+    "MulticlassModel": "svm.many.multiclass",
     "Polynomial": "svm.fitted.kernels",
     "QP": "qp.problem",
     "RBF": "svm.fitted.kernels",
@@ -85,12 +93,15 @@ _HOMES = {
     "cvxpy_solver": "dispatch.cvxpy_plugin",
     "enclosing_ball": "svm.capacity",
     "is_separable": "svm.api",
-    "load": "svm.fitted.model",
+    "leave_one_out": "svm.many.paths",
+    "load": "loading",
     "register_backend": "backends.registry",
     "register_with_qpsolvers": "dispatch.qpsolvers_plugin",
     "solve": "svm.api",
     "solve_batch": "svm.batch",
     "solve_ls": "dispatch.least_squares",
+    "solve_multiclass": "svm.many.multiclass",
+    "solve_path": "svm.many.paths",
     "solve_qp": "dispatch.solve",
     "solve_qp_batch": "dispatch.batch",
     "vjp": "dispatch.gradients",

@@ -24,11 +24,18 @@ class ConvergenceError(QPSVMError):
     ----------
     partial : Model or None
         The best model so far, with its certificate.
+    at_limit : bool
+        Whether `max_iter` or `time_limit` ended it.
     """
 
-    def __init__(self, message: str, partial: Any = None) -> None:
+    def __init__(self, message: str, partial: Any = None, at_limit: bool = False) -> None:
         super().__init__(message)
-        self.partial = partial
+        self.partial, self.at_limit = partial, at_limit
+
+    @property
+    def cause(self) -> str:
+        """The message, without what it says of `partial`."""
+        return str(self).partition(". The best model")[0]
 
 
 class NotSeparableError(QPSVMError):

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import recorded_compiling
-from qpsvm.compiled.threads import blocks
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.svm.fitted.kernels import Kernel, anchors_of, kernel_product
 from qpsvm.svm.fitted.model import Model
+from qpsvm.threads import blocks
 
 _ROUNDS = 5
 # A call that a time limit cuts short may leave more to compile in the next one.

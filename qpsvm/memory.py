@@ -4,6 +4,8 @@ import math
 import mmap
 import os
 import sys
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,11 @@ from qpsvm.errors import InputError
 _ALWAYS_FITS = 1 << 24
 # In bytes: two cache lines.
 _ALIGNMENT = 128
+# Versions 2 and 1 of Linux's control groups, by the controller's name.
+_LIMIT_FILES = {
+    "": ("sys/fs/cgroup", "memory.max"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
 
 
 class Recycled:
@@ -49,7 +56,7 @@ def require_memory(n_bytes: float, what: str, instead: str) -> None:
 
 
 def fits_in_memory(n_bytes: float) -> bool:
-    """Whether `n_bytes` fit in physical memory and in what the address-space limit leaves."""
+    """Whether `n_bytes` fit the machine, the container and the address space that is left."""
     return n_bytes <= _ALWAYS_FITS or n_bytes <= _available()
 
 
@@ -58,9 +65,24 @@ def _available() -> float:
         return math.inf
     import resource
 
-    physical = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    physical = min(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, container_limit(Path("/")))
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY or sys.platform != "linux":
         return physical
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
     return min(physical, max(limit - mapped, 0))
+
+
+@cache
+def container_limit(root: Path) -> float:
+    """The lowest memory limit on this process's control groups and their parents, in bytes."""
+    limits = [math.inf]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in _LIMIT_FILES:
+                mount, name = _LIMIT_FILES[controllers]
+                for level in (own := Path(group.lstrip("/")), *own.parents):
+                    with suppress(OSError, ValueError):  # No limit reads "max".
+                        limits.append(int((root / mount / level / name).read_text()))
+    return min(limits)

@@ -13,7 +13,7 @@ from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_rows
 from qpsvm.svm.data.labels import encode, read_labels
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
 from qpsvm.svm.fitted.kernels import Precomputed
-from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.model import Model, check_features
 from qpsvm.tolerances import SAME_SCORE
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def street(model: Model | NotSeparableError, X: Any, y: Any, ax: "Axes | None" =
 def _draw_model(
     model: Model, X: Matrix, y: Array, names: FeatureNames, ax: "Axes | None"
 ) -> "Axes":
-    model.check_features(X.shape[1], names)
+    check_features(model, X.shape[1], names)
     positive = y == model.classes[1]
     for row in np.flatnonzero(~positive & (y != model.classes[0]))[:1]:
         raise InputError(

@@ -190,6 +190,8 @@ LANDMARK_RESIDUAL = 1e-6
 VANISHING_SUM = 16.0
 # Beyond this γ‖x‖², expanding the square would cost an RBF exponent more than 1e-13.
 LARGE_EXPONENT = 500.0
+# Up to this, it costs little more than the exponential's own rounding.
+PLAIN_EXPONENT = 100.0
 # exp(−40) is below rounding beside the diagonal's 1.
 VANISHING_EXPONENT = -40.0
 # Two weighted means coincide when each feature differs by this share of its weighted terms. Kernel
@@ -217,6 +219,9 @@ SAME_FUNCTION = 1e-11
 REPEATED_VALUE = 1e-4
 # The accuracy asked of an external backend when polishing follows, which needs only the support.
 BEFORE_POLISH = 1e-4
+
+# An estimator keeps a model that is proved this near, if float64 can prove no more.
+TOLERATED_GAP = 1e-3
 
 # Pictures and the enclosing ball
 

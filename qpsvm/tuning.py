@@ -21,6 +21,30 @@ MOST_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 1 << 21
 # this share of all. Smaller problems are not worth a pilot solve.
 CROWD, CROWDED_SHARE, PILOT_ROWS = 800, 0.02, 5000
 
+# A lone kernel problem goes to compiled descent up to this many rows.
+SINGLE_COLUMN_ROWS = 2500
+# The squared hinge makes sparse rows dense for Newton's method up to this width.
+NEWTON_SPARSE_WIDTH = 300
+
+# Many small SVMs
+
+# Kernel values take at most this many bytes by default, and each thread one share of them.
+KERNEL_BYTES, BUDGET_SHARES = 500e6, 4
+# Up to this many features, a line of kernel values is computed only when it is needed.
+LAZY_WIDTH = 96
+# Descent gives up after so many steps for each row. Past so many free rows, it takes no factor.
+STEPS_PER_ROW, LINEAR_STEPS_PER_ROW, COLUMN_FREE_ROWS = 60, 12, 1200
+# Single solves run side by side up to this much work in a pass.
+THREADED_NUMBERS = 3e6
+# A thread takes groups whose squared sizes add up to between these.
+SHORTEST_RUN, LONGEST_RUN = 1e5, 5e7
+
+
+def column_rows(is_linear: bool, is_stored: bool) -> int:
+    """The most rows for which descent in compiled code beats a solve of its own."""
+    return 5000 if not is_linear else 1500 if is_stored else 400
+
+
 # A working set's form
 
 # Up to this many features or rows, single pivots are quicker than block pivoting.

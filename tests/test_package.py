@@ -12,7 +12,7 @@ from tests.processes import ROOT, lines_of
 
 # A part may import itself and the parts in earlier layers. The faces may use each other.
 LAYERS = [
-    {"arrays", "errors", "extras", "memory", "tolerances", "tuning", "compiled"},
+    {"arrays", "errors", "extras", "memory", "threads", "tolerances", "tuning", "compiled"},
     {"blocked"},
     {"qp"},
     {"activeset"},
@@ -20,7 +20,7 @@ LAYERS = [
     {"dispatch"},
     {"svm"},
     {"__init__", "__main__", "cli", "comparison", "datafiles", "estimator", "examples"}
-    | {"measure", "plot", "torch"},
+    | {"loading", "measure", "plot", "torch"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 MODULES = {

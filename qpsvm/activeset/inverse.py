@@ -14,8 +14,8 @@ from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline, times_triangle
 from qpsvm.compiled.jit import compiled, inlined
 from qpsvm.compiled.products import times
 from qpsvm.compiled.simd import assign, dot
-from qpsvm.compiled.threads import blocks
 from qpsvm.qp.rows import zero_rows
+from qpsvm.threads import blocks
 from qpsvm.tuning import INVERTED_BY_ROWS
 
 _PANEL = 96

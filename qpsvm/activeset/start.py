@@ -17,7 +17,7 @@ def start_at(start: Floats, dual: Dual[Floats], floats: Floats, integers: Indice
     for i in range(len(start)):
         multipliers[i] = min(max(start[i], 0.0), dual.upper[i])
     snap_to_bounds(multipliers, dual.upper)
-    _balance(multipliers, dual.border, dual.upper)
+    balance(multipliers, dual.border, dual.upper)
     for i in range(len(start)):
         if multipliers[i] > 0:
             add(state.point, multipliers[i], dual.rows[i])
@@ -46,12 +46,13 @@ def balanced(multipliers: Floats, border: Floats, upper: Floats) -> Floats:
     Those on a bound move last: freeing one that belongs there throws the next step far off.
     """
     moved = multipliers.copy()
-    _balance(moved, border, upper)
+    balance(moved, border, upper)
     return moved
 
 
 @compiled
-def _balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
+def balance(multipliers: Floats, border: Floats, upper: Floats) -> None:
+    """`balanced`, in place."""
     imbalance, can_fall, can_rise = dot(border, multipliers), 0.0, 0.0
     noise, sense = IMBALANCE * abs_dot(border, multipliers), math.copysign(1.0, imbalance)
     for i in range(len(border)):

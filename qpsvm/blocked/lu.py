@@ -7,7 +7,7 @@ from scipy.linalg import blas, lapack
 
 from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
-from qpsvm.compiled.threads import blocks
+from qpsvm.threads import blocks
 
 _THINNEST_PANEL = 32
 

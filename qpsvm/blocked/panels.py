@@ -8,7 +8,7 @@ from qpsvm.arrays import Floats
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import TILE_COLUMNS, TILE_ROWS, add_tile
 from qpsvm.compiled.simd import add
-from qpsvm.compiled.threads import blocks, map_in_threads, shares
+from qpsvm.threads import blocks, map_in_threads, shares
 from qpsvm.tuning import TILED_ROWS
 
 # Multiply-adds that take BLAS some tenths of a second. Less work than this is never cut short.

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from qpsvm.arrays import Floats
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
-from qpsvm.compiled.threads import blocks
+from qpsvm.threads import blocks
 from qpsvm.tolerances import EPS, NEARLY_DEPENDENT, PANEL_PIVOT
 
 # Up to here SciPy's factor is quicker than NumPy's, whose call costs as much as the work.

@@ -1,20 +1,27 @@
 """The decorators that compile functions and cache them on disk."""
 
+import gc
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property
-from hashlib import sha256
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 import numba
-from numba.core import codegen, compiler, event
+from numba.core import event, registry
 
+from qpsvm.compiled.cache import Cache
 from qpsvm.compiled.interrupts import safe_interrupts
+from qpsvm.compiled.pipeline import Part, Whole
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "qpsvm cannot run with NUMBA_DISABLE_JIT set, because its kernels are vector instructions "
+        "that have no Python form; unset it"
+    )
 
 # These allocate nothing, so they run without reference counts (`_nrt`), which otherwise cost an
 # atomic operation for every slice.
@@ -26,18 +33,41 @@ def compiled(function: Function, fused: bool = False) -> Function:
 
     `fused` lets it round a product and a sum as one.
     """
-    # numba notices edits only to a function's own file, and names cache files by __qualname__.
-    function.__qualname__ += "_" + _source_digest(function.__module__)
-    dispatcher = numba.njit(**_OPTIONS, fastmath={"contract"} if fused else False)(function)
-    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles for itself.
-        dispatcher.enable_caching()
-    dispatcher.compile = safe_interrupts()(dispatcher.compile)
-    return cast(Function, dispatcher)
+    options = _OPTIONS | {"fastmath": {"contract"} if fused else False}
+    return cast(Function, _Kernel(function, options))
+
+
+class _Kernel(registry.CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        self._twin = numba.njit(pipeline_class=Part, no_cpython_wrapper=True, **options)(function)
+        super().__init__(function, {}, options | {"nopython": True}, Whole)
+        self._cache = Cache(function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What other kernels call is a twin, which needs no machine code of its own."""
+        return self._twin._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        with safe_interrupts(), _without_collection():
+            return super().compile(signature)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes millions of objects, and a search for cycles visits them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def inlined(function: Function) -> Function:
     """Compile a function that only compiled code calls. Calling it from Python crashes."""
-    only_inlined = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": _IROnly}
+    only_inlined = {"no_cpython_wrapper": True, "forceinline": True, "pipeline_class": Part}
     return cast(Function, numba.njit(**only_inlined, **_OPTIONS)(function))
 
 
@@ -61,52 +91,6 @@ class MachineCode(Generic[Result]):
         """The function, which is compiled or loaded on first use."""
         signature = tuple(map(numba.typeof, self._examples))
         return cast(Callable[..., Result], cast(Any, self._function).compile(signature))
-
-
-class _IROnly(compiler.Compiler):  # type: ignore[misc]
-    """Leaves optimising and code generation to the caller that inlines the function.
-
-    numba would do both again at every level of nesting, which doubles the first solve's wait.
-    """
-
-    def define_pipelines(self) -> Any:
-        state = self.state
-        state.library = _IRLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
-        return super().define_pipelines()
-
-
-class _IRLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_final_module(self) -> None:
-        """Replace numba's step. Should numba rename it, compiling only gets slower."""
-        self._shared_module = self._final_module.clone()  # What callers link in.
-        linkages = {"linkonce_odr": self._shared_module, "available_externally": self._final_module}
-        for linkage, module in linkages.items():
-            for function in module.functions:
-                if not function.is_declaration:
-                    function.linkage = linkage
-
-
-@cache
-def _source_digest(module_name: str) -> str:
-    """Hash a module, the constants, and every module whose compiled functions it imports."""
-    module = sys.modules[module_name]
-    imported = {
-        value.__module__
-        for value in vars(module).values()
-        if isinstance(value, numba.core.dispatcher.Dispatcher) and value.__module__ != module_name
-    }
-    here = Path(__file__)
-    sources = (
-        Path(str(module.__file__)),
-        *sorted(here.parent.glob("*.py")),
-        here.parents[1] / "tolerances.py",
-        here.parents[1] / "tuning.py",
-    )
-    digest = sha256(b"".join(source.read_bytes() for source in sources))
-    for name in sorted(imported):
-        digest.update(_source_digest(name).encode())
-    return digest.hexdigest()[:10]
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -11,7 +11,6 @@ import numpy as np
 
 from qpsvm.activeset.reduction.direct import DECLINED, SOLVE_MANY, Frame
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.threads import map_in_threads
 from qpsvm.dispatch.direct import local
 from qpsvm.dispatch.gradients import Gradients, batch_gradients
 from qpsvm.dispatch.plan import OWN, within_limits
@@ -26,6 +25,7 @@ from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution, as_point
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_floats
+from qpsvm.threads import map_in_threads
 
 _STATUSES = np.array(list(Status))
 

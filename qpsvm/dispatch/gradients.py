@@ -8,7 +8,6 @@ from scipy import sparse
 
 from qpsvm.activeset.reduction.direct import RESPOND_MANY
 from qpsvm.arrays import Floats, Matrix
-from qpsvm.compiled.threads import map_in_threads
 from qpsvm.dispatch.direct import frame_of, local, made_plain
 from qpsvm.dispatch.problems import Problems
 from qpsvm.errors import InputError
@@ -19,6 +18,7 @@ from qpsvm.qp.solution import Solution, as_point
 from qpsvm.qp.stack import Layout, layout_of
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_floats, as_vector
+from qpsvm.threads import map_in_threads
 
 
 class Gradients(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats
-from qpsvm.compiled.threads import blocks
 from qpsvm.dispatch.plan import direct_frame, problems_in_a_block
 from qpsvm.errors import InputError
 from qpsvm.qp.problem import NAMES, check_pairs
 from qpsvm.qp.stack import layout_of
 from qpsvm.qp.validation import as_floats, as_matrix, as_vector
+from qpsvm.threads import blocks
 
 MATRICES = "P", "G", "A"
 _ABSENT = {name: np.zeros((1, 0, 0) if name in MATRICES else (1, 0)) for name in NAMES}

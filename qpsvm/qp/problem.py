@@ -14,6 +14,7 @@ from qpsvm.qp.validation import as_floats, as_matrix, as_symmetric, as_vector, u
 from qpsvm.tuning import DENSE_VARIABLES
 
 NAMES = "P", "q", "G", "h", "A", "b", "lb", "ub"
+_MOST_PRINTED = 20
 _PAIRS = ("G", "h"), ("A", "b")
 
 
@@ -66,6 +67,16 @@ class QP:
     def is_sparse(self) -> bool:
         """Whether any of P, G and A is stored as a sparse matrix."""
         return any(map(sparse.issparse, (self.P, self.G, self.A)))
+
+    def __str__(self) -> str:
+        """A small problem's arrays, each under its name."""
+        if max(self.shape) > _MOST_PRINTED:
+            return repr(self)
+        parts = ((k, v.toarray() if sparse.issparse(v) else v) for k, v in vars(self).items())
+        lines = (
+            f"{k} = {np.array2string(v + 0.0, prefix=f'{k} = ')}" for k, v in parts if v is not None
+        )
+        return "\n".join([repr(self), *lines])
 
     def __repr__(self) -> str:
         return "QP({} variables, {} inequalities, {} equalities)".format(*self.shape)

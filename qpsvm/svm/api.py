@@ -11,26 +11,36 @@ from qpsvm.memory import require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.assembly import Problem
-from qpsvm.svm.data.inputs import check_finite, read_flag, read_rows
+from qpsvm.svm.data.inputs import check_finite, read_flag, read_rows, read_weights
 from qpsvm.svm.data.labels import encode, read_labels
 from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.direct import Suspects, solve_directly
 from qpsvm.svm.fitted.hyperplane import dense
-from qpsvm.svm.fitted.kernels import Kernel, read_kernel
+from qpsvm.svm.fitted.kernels import read_kernel
 from qpsvm.svm.fitted.model import Model
-from qpsvm.svm.fitted.record import Facts
+from qpsvm.svm.fitted.record import HINGE, Facts
 from qpsvm.svm.fitting import fit
-from qpsvm.svm.options import read_backend, read_cost, read_costs, read_warm_start
-from qpsvm.svm.plan import DIRECT, WORKING_SET, Plan, plan
+from qpsvm.svm.many.single import solve_by_columns
+from qpsvm.svm.options import (
+    read_backend,
+    read_budget,
+    read_cost,
+    read_costs,
+    read_loss,
+    read_warm_start,
+)
+from qpsvm.svm.plan import COLUMNS, DIRECT, WORKING_SET, Plan, plan, squared_routes
 from qpsvm.svm.progress import ProgressOption
 from qpsvm.svm.proof.witness import find_witness
 from qpsvm.svm.solving.compile import standard_form
+from qpsvm.svm.squared import fit_squared
+from qpsvm.tuning import KERNEL_BYTES
 
 if TYPE_CHECKING:
     from qpsvm.backends.protocol import Backend
 
-_TOL = 1e-8
+_TOL, _CACHE_SIZE = 1e-8, round(KERNEL_BYTES / 1e6)
 _DEFAULT_SETTINGS = Settings(_TOL)
 
 
@@ -40,7 +50,8 @@ def solve(
     backend: "str | Backend" = "auto",
     *,
     C: float | None = None,
-    kernel: Kernel | str | None = None,
+    loss: str = HINGE,
+    kernel: Any = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     tol: float = _TOL,
@@ -50,6 +61,7 @@ def solve(
     time_limit: float | None = None,
     progress: ProgressOption = None,
     backend_options: Mapping[str, Any] | None = None,
+    cache_size: float = _CACHE_SIZE,
 ) -> Model:
     """Find the maximum-margin classifier, with a certificate that it is optimal.
 
@@ -62,7 +74,10 @@ def solve(
         "auto" (which is "active_set"), another of `available_backends()`, or an object.
     C : float, optional
         The cost of a unit of hinge slack. None or infinity is the hard margin.
-    kernel : RBF, Polynomial, callable or "precomputed", optional
+    loss : "hinge" or "squared_hinge"
+        Whether that cost is for the slack or for its square.
+    kernel : RBF, Polynomial, callable or str, optional
+        "linear", "precomputed", or "rbf" and "poly" with the defaults of scikit-learn's `SVC`.
     fit_intercept : bool
         False puts the hyperplane through the origin.
     sample_weight : (n,) array, optional
@@ -79,6 +94,8 @@ def solve(
         By default a long solve shows progress on a terminal. A callable is given each `Progress`.
     backend_options : dict, optional
         The external backend's own settings.
+    cache_size : float
+        The megabytes that kernel values may take.
 
     Raises
     ------
@@ -92,8 +109,8 @@ def solve(
     if not (tol is _TOL and max_iter is None and time_limit is None and backend_options is None):
         settings = checked_settings(tol, 0.0, max_iter, time_limit, backend_options)
     intercept = fit_intercept is True or read_flag("fit_intercept", fit_intercept)
-    if C is not None or kernel is not None:
-        C, kernel = read_cost(C), read_kernel(kernel)
+    C, loss = C if C is None else read_cost(C), loss if loss is HINGE else read_loss(loss)
+    kernel = None if type(kernel) is str and kernel == "linear" else kernel
     if type(X) is not np.ndarray:
         refuse_out_of_memory(X, C=C, kernel=kernel, sample_weight=sample_weight)
         if is_dask_array(X):
@@ -109,17 +126,33 @@ def solve(
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
     signs, costs = read_costs(classes, signs, C, sample_weight)
+    if kernel is not None:
+        kernel = read_kernel(
+            kernel, rows, None if sample_weight is None else read_weights(sample_weight, len(signs))
+        )
+    budget = KERNEL_BYTES if cache_size is _CACHE_SIZE else read_budget(cache_size)
+    is_squared = C is not None and loss != HINGE
     facts, found = (classes, names, rows.shape, C), None
     warm = None if warm_start is None else read_warm_start(warm_start, facts, kernel)
     # Only the working-set loop reports progress, and checks that option and the backend's.
     plain = (progress is None or progress is False) and polish is True and backend_options is None
     chosen = plan(rows, C, kernel, backend, time_limit if plain else 0.0)
-    if chosen.route is DIRECT:
+    if chosen.route is DIRECT and not is_squared:
         found = solve_directly(dense(rows), signs, costs, intercept, facts, warm, settings)
         if type(found) is Model:
             return found
     source = ArraySource(rows, classes, signs)
-    problem = Problem(source, intercept, names, sparse.issparse(rows), kernel, C, costs)
+    problem = Problem(
+        source, intercept, names, sparse.issparse(rows), kernel, C, costs, True, budget
+    )
+    if is_squared:
+        solver, routes = (
+            read_backend(backend, polish, settings),
+            squared_routes(rows, kernel, backend),
+        )
+        return fit_squared(problem, routes, solver, settings, warm, progress)
+    if chosen.route is COLUMNS and (model := solve_by_columns(problem, HINGE, settings)):
+        return model
     if isinstance(found, Suspects) and (
         verdict := find_witness(problem.space(False), *found, settings)
     ):
@@ -146,12 +179,19 @@ def is_separable(X: Any, y: Any, **options: Any) -> bool:
 
 
 def compile_qp(
-    X: Any, y: Any, *, C: float | None = None, fit_intercept: bool = True, sample_weight: Any = None
+    X: Any,
+    y: Any,
+    *,
+    C: float | None = None,
+    loss: str = HINGE,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
 ) -> QP:
     """The SVM as a standard QP in (w, b), unscaled, for any solver.
 
     P = diag(I, 0), q = 0, G = −[y⊙X, y] and h = −1. With C the variables are (w, b, ξ), G gains −I,
-    q gains C × weight and ξ ≥ 0. Without an intercept there is no b. Rows of weight 0 are left out.
+    q gains C × weight and ξ ≥ 0. For the squared hinge P gains 2C × weight instead, and ξ is free.
+    Without an intercept there is no b. Rows of weight 0 are left out.
     P and G are sparse if X is, or if dense ones would be far larger than X.
     """
     refuse_out_of_memory(X, compile_qp=True)
@@ -166,4 +206,5 @@ def compile_qp(
         rows[kept] * (1.0 * signs[kept])[:, None],
         signs[kept] if read_flag("fit_intercept", fit_intercept) else None,
         None if costs is None else costs[kept],
+        read_loss(loss) != HINGE,
     )

@@ -14,11 +14,14 @@ from qpsvm.svm.proof.witness import Space
 from qpsvm.svm.spaces.kernel import KernelSpace
 from qpsvm.svm.spaces.linear import LinearSpace
 from qpsvm.svm.working_set import Margin, Report, Solver, WorkingSetLoop
-from qpsvm.tuning import UNPOOLED
+from qpsvm.tuning import KERNEL_BYTES, UNPOOLED
 
 
 class Problem(NamedTuple):
-    """`C` and `costs` are None for the hard margin. `exact` rows are the caller's own numbers."""
+    """`C` and `costs` are None for the hard margin. `exact` rows are the caller's own numbers.
+
+    `budget` is the bytes for kernel values.
+    """
 
     source: Source
     intercept: bool
@@ -28,6 +31,7 @@ class Problem(NamedTuple):
     C: float | None = None
     costs: Floats | None = None
     exact: bool = True
+    budget: float = KERNEL_BYTES
 
     def on(self, features: ArraySource) -> "Problem":
         """The linear problem on features that stand in for the kernel."""

@@ -8,7 +8,6 @@ import numpy as np
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import assign, dot
-from qpsvm.compiled.threads import map_in_threads
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.status import Status
@@ -26,6 +25,7 @@ from qpsvm.svm.direct import (
 from qpsvm.svm.fitted.hyperplane import dense
 from qpsvm.svm.plan import direct_pivots, is_small, is_wide
 from qpsvm.svm.proof.checker import bracket, proves
+from qpsvm.threads import map_in_threads
 from qpsvm.tolerances import COARSE
 
 # The first three are indexed by the verdicts of `solve_small`.

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Floats, Indices, Matrix
-from qpsvm.compiled.threads import blocks
 from qpsvm.dispatch.solve import solve_qp
 from qpsvm.errors import ConvergenceError, InputError
 from qpsvm.memory import require_memory
@@ -16,7 +15,8 @@ from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_rows
 from qpsvm.svm.data.large import refuse_out_of_memory
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense, weighted_sum
 from qpsvm.svm.fitted.kernels import Kernel, Precomputed, anchors_of, evaluate, kernel_product
-from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.model import Model, check_features
+from qpsvm.threads import blocks
 from qpsvm.tolerances import LARGEST_SPREAD, OUTSIDE_BALL, SMALLEST_SPREAD
 
 # The fewest rows that a round may add.
@@ -54,7 +54,7 @@ def capacity(X: Any, model: Model) -> float:
         raise InputError(f"model must be a Model, not {type(model).__name__}")
     refuse_out_of_memory(X, capacity=True)
     rows, names = _read(X)
-    model.check_features(rows.shape[1], names)
+    check_features(model, rows.shape[1], names)
     space = _Euclidean(rows) if model.kernel is None else _FeatureSpace(rows, model.kernel)
     return _smallest_ball(space)[2] * model.separator.norm**2
 

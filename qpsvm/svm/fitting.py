@@ -55,7 +55,8 @@ def fit(
         info = Info(solver.name, **vars(solver.tally), route=fitting.route)
         model = Model.of(fitting.best, facts, info)
     if status != Status.optimal or model is None:
-        raise _not_converged(_cause(status, problem, solver, settings), model)
+        at_limit = status in (Status.iteration_limit, Status.time_limit)
+        raise not_converged(_cause(status, problem, solver, settings), model, at_limit)
     return model
 
 
@@ -157,19 +158,32 @@ def _cause(status: Status, problem: Problem, solver: Solver, settings: Settings)
             f"certificate at tol={settings.tol:g}; use polish=True or a larger tol"
         )
     arithmetic = "float64" if problem.kernel is None else "inner products in float64"
+    advice = "" if _is_standardised(problem) else "standardise the features, or "
     if problem.C is None:
         return (
             f"{arithmetic} can prove neither a margin nor that there is none; "
-            "standardise the features, or pass C for a soft margin"
+            f"{advice}pass C for a soft margin"
         )
-    return f"{arithmetic} cannot prove the optimum; standardise the features, or use a smaller C"
+    return f"{arithmetic} cannot prove the optimum; {advice}use a smaller C"
 
 
-def _not_converged(cause: str, model: Model | None) -> ConvergenceError:
+def _is_standardised(problem: Problem) -> bool:
+    """Whether standardising could not help much, going by some of the rows."""
+    source = problem.source
+    if isinstance(problem.kernel, Precomputed) or problem.is_sparse:
+        return isinstance(problem.kernel, Precomputed)
+    rows = dense(source.fetch(source.first_rows(1 + source.shape[0] // 1000)).gathered())
+    with np.errstate(all="ignore"):
+        means, spreads = rows.mean(axis=0), rows.std(axis=0)
+    return bool((abs(means) < 3).all() and (abs(np.log10(spreads[spreads > 0])) < 1).all())
+
+
+def not_converged(cause: str, model: Model | None, at_limit: bool = False) -> ConvergenceError:
+    """The error, with what is known of the best model so far."""
     if model is None:
-        return ConvergenceError(cause)
+        return ConvergenceError(cause, None, at_limit)
     gap = model.certificate.gap
     quality = f"has a gap of {gap:.1e}" if gap < 1 else "is far from optimal"
-    error = ConvergenceError(f"{cause}. The best model so far {quality}", model)
+    error = ConvergenceError(f"{cause}. The best model so far {quality}", model, at_limit)
     error.add_note("That model is the error's .partial")
     return error

@@ -11,8 +11,8 @@ from qpsvm.errors import InputError
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.data.inputs import read_flag, read_weights
 from qpsvm.svm.fitted.kernels import Kernel, Precomputed
-from qpsvm.svm.fitted.model import Model
-from qpsvm.svm.fitted.record import Facts
+from qpsvm.svm.fitted.model import Model, check_features
+from qpsvm.svm.fitted.record import LOSSES, Facts
 from qpsvm.svm.losses.survey import Guess
 from qpsvm.svm.solving.backend import ExternalSolver
 from qpsvm.svm.solving.own import ActiveSetSolver
@@ -43,6 +43,20 @@ def read_cost(C: Any) -> float | None:
     return float(C) if float(C) < math.inf else None
 
 
+def read_loss(loss: Any) -> str:
+    """One of LOSSES."""
+    if not isinstance(loss, str) or loss not in LOSSES:
+        raise InputError(f'loss must be "hinge" or "squared_hinge", not {loss!r}')
+    return loss
+
+
+def read_budget(cache_size: Any) -> float:
+    """Bytes, from megabytes."""
+    if not isinstance(cache_size, Real) or not 0 < float(cache_size) < math.inf:
+        raise InputError(f"cache_size must be a positive number of MB, not {cache_size!r}")
+    return 1e6 * float(cache_size)
+
+
 def read_costs(
     classes: Array, signs: Signs, C: float | None, sample_weight: Any
 ) -> tuple[Signs, Floats | None]:
@@ -71,7 +85,7 @@ def read_warm_start(model: Any, facts: Facts, kernel: Kernel | None) -> Guess:
         raise InputError(f"warm_start is {_kind(model.kernel)}, but this solve is {_kind(kernel)}")
     # A precomputed matrix gains a column with each row.
     if not isinstance(kernel, Precomputed) or width < model.shape[1]:
-        model.check_features(width, names, "for this warm_start, X")
+        check_features(model, width, names, "for this warm_start, X")
     rows, alpha, free = model.support, model.support_alpha, len(model.support)
     if model.shape[0] > count:
         rows, alpha = rows[rows < count], alpha[rows < count]

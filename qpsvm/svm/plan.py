@@ -7,12 +7,13 @@ import numpy as np
 from qpsvm import tuning
 from qpsvm.arrays import Matrix
 from qpsvm.memory import fits_in_memory
-from qpsvm.svm.fitted.kernels import Kernel, is_known_semidefinite
+from qpsvm.svm.fitted.kernels import RBF, Kernel, Polynomial, is_known_semidefinite
 from qpsvm.svm.fitted.monomials import feature_count
 from qpsvm.svm.options import OWN_BACKENDS
 
-# The values of `info.route`. The last two are working sets on features that stand in for a kernel.
+# The values of `info.route`. MONOMIALS and LANDMARKS use features that stand in for a kernel.
 DIRECT, WORKING_SET, MONOMIALS, LANDMARKS = "direct", "working set", "monomials", "landmarks"
+COLUMNS, NEWTON = "columns", "newton"
 
 
 class Plan(NamedTuple):
@@ -44,11 +45,28 @@ def plan(
         return _DIRECT if direct and quick else _WORKING_SET
     piloted = C is not None and count >= tuning.PILOT_ROWS and is_known_semidefinite(kernel)
     features = feature_count(kernel, width) or np.inf
+    small = own and count <= tuning.SINGLE_COLUMN_ROWS and type(kernel) in (RBF, Polynomial)
+    first = COLUMNS if small and (patience is None or patience >= 1e-6 * count**2) else WORKING_SET
     if features > tuning.MOST_MONOMIALS or not fits_in_memory(32 * count * features):
-        return Plan(WORKING_SET, LANDMARKS if piloted and own else None)
+        return Plan(first, LANDMARKS if piloted and own else None)
     if count * features <= tuning.FEW_MONOMIAL_NUMBERS:
         return Plan(MONOMIALS)
-    return Plan(WORKING_SET, MONOMIALS if piloted else None, MONOMIALS)
+    return Plan(first, MONOMIALS if piloted else None, MONOMIALS)
+
+
+def squared_routes(rows: Matrix, kernel: Kernel | None, backend: Any) -> tuple[str, ...]:
+    """The routes to try for the squared hinge. The last is a hard margin on longer rows."""
+    (count, width), own = rows.shape, type(backend) is str and backend in OWN_BACKENDS
+    if not own:
+        return (WORKING_SET,)
+    if kernel is not None:
+        return (
+            (COLUMNS, WORKING_SET) if count <= tuning.column_rows(False, True) else (WORKING_SET,)
+        )
+    if type(rows) is np.ndarray or width <= tuning.NEWTON_SPARSE_WIDTH:
+        is_narrow = width <= max(count, tuning.NEWTON_SPARSE_WIDTH)
+        return (NEWTON, WORKING_SET) if is_narrow else (COLUMNS, WORKING_SET)
+    return (WORKING_SET,)
 
 
 def is_small(count: int, width: int, soft: bool = False) -> bool:

@@ -14,8 +14,8 @@ from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import MachineCode, compiled
 from qpsvm.compiled.products import combine, solve_triangle, times
 from qpsvm.compiled.ranking import LOWEST, maximised, tag_excess, untag
-from qpsvm.compiled.threads import map_in_threads
 from qpsvm.svm.fitted.hyperplane import Hyperplane, weighted_sum
+from qpsvm.threads import map_in_threads
 
 LENGTHS = range(20)
 

@@ -10,9 +10,9 @@ from qpsvm.arrays import Floats, Indices
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import fill
-from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled
 from qpsvm.qp.settings import Settings
+from qpsvm.threads import blocks
 
 # The steps that a descent may take for each row, and the entries that it reads between pauses.
 _PAIR_STEPS, _BRIEF_PAIR_STEPS, _WORK_PER_SLICE = 5, 0.3, 1 << 25

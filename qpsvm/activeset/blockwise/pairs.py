@@ -32,53 +32,56 @@ def descend_on_pairs(matrix: Floats, rows: Pairs, balanced: bool, goal: float, b
     If `balanced` they keep signs·multipliers, and otherwise the multipliers move one at a time.
     """
     for row in range(len(matrix)):
-        _move(rows, row, 0.0)
+        move(rows, row, 0.0)
     for _ in range(budget):
-        i, j, length = _best_pair(matrix, rows, goal) if balanced else _best_row(rows, goal)
+        i = leader(rows, balanced, goal)
+        if i < 0:
+            return True
+        j, length = partner(rows, i, matrix[i], balanced)
         if not abs(length) > 0:
             return True
-        first, second = _move(rows, i, length), _move(rows, j, -length * balanced)
-        _update_slopes(rows.slopes, rows.signs, first, matrix[i], second, matrix[j])
+        first, second = move(rows, i, length), move(rows, j, -length * balanced)
+        update_slopes(rows.slopes, rows.signs, first, matrix[i], second, matrix[j])
     return False
 
 
 @inlined
-def _best_pair(matrix: Floats, rows: Pairs, goal: float) -> tuple[int, int, float]:
-    """The row that gains most from rising, the one to fall with it, and by how much."""
-    lead, i = untag(_steepest(rows.slopes, 1.0, rows.rise_blocks))
-    if not goal < lead + _steepest(rows.slopes, -1.0, rows.fall_blocks) < -LOWEST:
-        return 0, 0, 0.0
-    line, own, twice = matrix[i], rows.diagonal[i], 2 * rows.signs[i]
+def leader(rows: Pairs, balanced: bool, goal: float) -> int:
+    """The row to move next, or -1 if no violation exceeds `goal`."""
+    rising = _steepest(rows.slopes, 1.0, rows.rise_blocks)
+    falling = _steepest(rows.slopes, -1.0, rows.fall_blocks)
+    lead, i = untag(rising if balanced else max(rising, falling))
+    return i if goal < lead + falling * balanced < -LOWEST else -1
+
+
+@inlined
+def partner(rows: Pairs, i: int, line: Floats, balanced: bool) -> tuple[int, float]:
+    """The row to fall as row i rises, and by how much. `line` is row i of Q."""
+    own, twice = rows.diagonal[i], 2 * rows.signs[i]
+    if not balanced:
+        return i, rows.slopes[i] / own if own > 0 else 0.0
     least = MIN_PROXIMAL_WEIGHT * own + 1 / -LOWEST
     others = rows.slopes, rows.fall_blocks, rows.diagonal, rows.signs, line
     j = untag(_best_partner(*others, rows.slopes[i], own, twice, least, 0.0))[1]
     curvature = max(own + rows.diagonal[j] - twice * rows.signs[j] * line[j], least)
     length = (rows.slopes[i] - rows.slopes[j]) / curvature
-    return i, j, min(max(length, 0.0), _room(rows, i, 1.0), _room(rows, j, -1.0))
+    return j, min(max(length, 0.0), room(rows, i, 1.0), room(rows, j, -1.0))
 
 
 @inlined
-def _best_row(rows: Pairs, goal: float) -> tuple[int, int, float]:
-    rising = _steepest(rows.slopes, 1.0, rows.rise_blocks)
-    slope, i = untag(max(rising, _steepest(rows.slopes, -1.0, rows.fall_blocks)))
-    if not (slope > goal and rows.diagonal[i] > 0):
-        return 0, 0, 0.0
-    return i, i, rows.slopes[i] / rows.diagonal[i]
-
-
-@inlined
-def _room(rows: Pairs, row: int, sense: float) -> float:
+def room(rows: Pairs, row: int, sense: float) -> float:
+    """How far a row can rise, or with a negative `sense` fall."""
     rising = sense * rows.signs[row] > 0
     return float(rows.upper[row] - rows.multipliers[row] if rising else rows.multipliers[row])
 
 
 @inlined
-def _move(rows: Pairs, row: int, rise: float) -> float:
+def move(rows: Pairs, row: int, rise: float) -> float:
     """Move a row, no further than its bounds. Returns the change in its multiplier."""
     before, upper, change = rows.multipliers[row], rows.upper[row], rise * rows.signs[row]
     rows.multipliers[row] = upper if change >= upper - before else max(before + change, 0.0)
-    rows.rise_blocks[row] = 0.0 if _room(rows, row, 1.0) > 0 else LOWEST
-    rows.fall_blocks[row] = 0.0 if _room(rows, row, -1.0) > 0 else LOWEST
+    rows.rise_blocks[row] = 0.0 if room(rows, row, 1.0) > 0 else LOWEST
+    rows.fall_blocks[row] = 0.0 if room(rows, row, -1.0) > 0 else LOWEST
     return float(rows.multipliers[row] - before)
 
 
@@ -98,5 +101,6 @@ def _best_partner(
 
 
 @vectorised
-def _update_slopes(slope: Any, sign: Any, p: Any, a: Any, q: Any, b: Any) -> Any:
+def update_slopes(slope: Any, sign: Any, p: Any, a: Any, q: Any, b: Any) -> Any:
+    """After changes p and q in the multipliers whose lines of Q are a and b."""
     return (slope - sign * (p * a + q * b),)

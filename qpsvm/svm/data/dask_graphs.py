@@ -12,10 +12,10 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from qpsvm.arrays import Array
-from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.data.inputs import check_shape
 from qpsvm.svm.data.meter import Meter
+from qpsvm.threads import blocks
 
 DaskArray = Any
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
-from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
 from qpsvm.svm.data.large import refuse_unloaded
+from qpsvm.threads import blocks
 
 FeatureNames = tuple[str, ...] | None
 
@@ -28,12 +28,13 @@ def read_rows(X: Any) -> tuple[Matrix, FeatureNames]:
         matrix = X
     elif sparse.issparse(X):
         matrix = _read_sparse(X)
-    elif hasattr(X, "columns"):
-        refuse_unloaded("X", X)
-        names = tuple(map(str, X.columns))
-        matrix = _read_frame(X, names)
     else:
-        matrix = real_array("X", X)
+        refuse_unloaded("X", X)
+        # An Arrow table's `columns` are its values.
+        if (columns := getattr(X, "column_names", None)) is None:
+            columns = getattr(X, "columns", None)
+        names = None if columns is None else tuple(map(str, columns))
+        matrix = real_array("X", X) if names is None else _read_frame(X, names)
     check_shape(matrix.shape)
     return matrix, names
 

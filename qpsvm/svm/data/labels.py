@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from qpsvm.arrays import Array, Signs
+from qpsvm.arrays import Array, Indices, Signs
 from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
 
@@ -73,7 +73,7 @@ def encode(labels: Array) -> tuple[Array, Signs]:
             classes = labels.take((0, other) if a < b else (other, 0))
             signs = positive.view(np.int8)
             signs -= negative.view(np.int8)
-            return _plain(classes), signs
+            return plain_labels(classes), signs
     except (TypeError, ValueError):
         pass
     refuse_labels(labels)
@@ -94,12 +94,23 @@ def _encode_numbers(labels: Array, classes: Array, signs: Signs) -> bool:
     return bool(known == len(labels) and -math.inf < low < high < math.inf)
 
 
-def _plain(classes: Array) -> Array:
+def encode_many(labels: Array) -> tuple[Array, Indices]:
+    """The sorted classes, of which there are at least two, and each label's place among them."""
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        refuse_labels(labels)
+    if len(classes) < 2 or labels.dtype.kind == "c" or any(map(is_missing, classes)):
+        refuse_labels(labels)
+    return plain_labels(classes), codes
+
+
+def plain_labels(classes: Array) -> Array:
     """Python strings and numbers as an ordinary array, which saves without pickle."""
     if classes.dtype.kind not in "OT":
         return classes
     plain = np.array(classes.tolist())
-    return plain if plain.shape == (2,) and (plain == classes).all() else classes
+    return plain if plain.shape == classes.shape and (plain == classes).all() else classes
 
 
 def is_missing(label: Any) -> bool:
@@ -133,5 +144,5 @@ def refuse_labels(labels: Array, first_row: int = 0) -> NoReturn:
         raise InputError(f"y has only one class ({shown}); it needs two")
     raise InputError(
         f"y has {len(classes)} classes ({shown}), more than two; "
-        "qpsvm.estimator.MaxMarginClassifier handles several"
+        "solve_multiclass and MaxMarginClassifier handle several"
     )

@@ -44,6 +44,10 @@ def refuse_unloaded(name: str, value: Any) -> None:
             f"{name} is stored by {library}, and would be loaded whole; "
             f"pass {_READERS[library]}({name}), or {name}[:] if it fits in memory"
         )
+    if type(value).__name__ == "LazyFrame":
+        raise InputError(
+            f"{name} is a lazy frame, which holds no values yet; pass {name}.collect()"
+        )
     if not hasattr(type(value), "__dask_graph__") or value.__dask_graph__() is None:
         return
     if is_dask_array(value):

@@ -5,10 +5,10 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.compiled.jit import compiled, inlined
-from qpsvm.compiled.threads import blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.hyperplane import dense
+from qpsvm.threads import blocks, map_in_threads
 from qpsvm.tolerances import ASYMMETRY, INDEFINITE, ROUNDING_OF_P
 
 # A tile and its mirror image stay in cache.

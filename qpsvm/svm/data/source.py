@@ -11,7 +11,6 @@ from scipy import sparse
 from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import centred_times
-from qpsvm.compiled.threads import WORTH_A_THREAD, blocks, map_in_threads
 from qpsvm.errors import InputError
 from qpsvm.svm.data.inputs import check_finite
 from qpsvm.svm.data.meter import Meter
@@ -28,6 +27,7 @@ from qpsvm.svm.data.nearest import (
 from qpsvm.svm.fitted.hyperplane import Hyperplane, is_readable
 from qpsvm.svm.proof.checker import Separator
 from qpsvm.svm.proof.doubt import score_doubt
+from qpsvm.threads import WORTH_A_THREAD, blocks, map_in_threads
 
 Result = TypeVar("Result")
 

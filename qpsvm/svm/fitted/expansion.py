@@ -15,7 +15,8 @@ from qpsvm.tolerances import SAME_FUNCTION
 class Expansion(NamedTuple):
     """The function Σ coefficientsᵢ K(x, anchorᵢ) + offset.
 
-    `norm` is its length in feature space, and `largest` bounds the kernel among the anchors.
+    `norm` is its length in feature space, and `largest` bounds the kernel between a row
+    near the margin and the anchors, in their weighted mean.
     `explicit` is the same function in the kernel's own features, which is quicker and holds more
     digits. Only a finished model has it.
     """

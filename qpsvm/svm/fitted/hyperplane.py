@@ -11,12 +11,13 @@ from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.products import centred_times
 from qpsvm.compiled.simd import add, add_four_with_terms, fill, vectorised
-from qpsvm.compiled.threads import blocks
+from qpsvm.threads import blocks
 
 # Rows that cannot be read in place are copied this many numbers at a time, to stay in cache.
 COPY_BLOCK = 1 << 17
 # Sums are built this many at a time, to stay in the nearest cache.
 _STRIP = 1024
+_CENTRING_ROWS = 33
 
 
 class Hyperplane(NamedTuple):
@@ -75,6 +76,12 @@ class Hyperplane(NamedTuple):
 def dense(X: Matrix) -> Floats:
     """Rows as a C-ordered float64 array, copied only if need be."""
     return np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.toarray(), np.float64)
+
+
+def middle_of(X: Matrix) -> Floats:
+    """A point amid the rows: the median of a few."""
+    some = np.sort(dense(X[:: 1 + X.shape[0] // _CENTRING_ROWS]), axis=0)
+    return np.asarray(some[len(some) // 2])
 
 
 def is_readable(X: Array) -> bool:

@@ -13,10 +13,10 @@ from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import squared_distance
-from qpsvm.compiled.threads import blocks
 from qpsvm.errors import InputError
-from qpsvm.svm.data.inputs import read_rows, real_array
+from qpsvm.svm.data.inputs import check_finite, read_rows, real_array
 from qpsvm.svm.fitted.hyperplane import dense
+from qpsvm.threads import blocks
 from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
 from qpsvm.tuning import DENSE_KERNEL_WIDTH
 
@@ -113,16 +113,39 @@ class Precomputed:
         return dense(A[:, columns])
 
 
-def read_kernel(kernel: Any) -> Kernel | None:
-    """The callable for a value of the `kernel` argument."""
-    if isinstance(kernel, str) and kernel == "precomputed":
-        return Precomputed()
+def read_kernel(kernel: Any, X: Matrix, weights: Floats | None = None) -> Kernel | None:
+    """The callable for a value of the `kernel` argument. Names have the defaults of `SVC`."""
+    if isinstance(kernel, str) and kernel in ("linear", "precomputed"):
+        return None if kernel == "linear" else Precomputed()
+    if isinstance(kernel, str) and kernel in ("rbf", "poly"):
+        return (
+            RBF(scale_gamma(X, weights))
+            if kernel == "rbf"
+            else Polynomial(3, scale_gamma(X, weights))
+        )
     if (kernel is not None and not callable(kernel)) or isinstance(kernel, type):
+        why = ", whose matrices are indefinite" * (isinstance(kernel, str) and kernel == "sigmoid")
         raise InputError(
-            "kernel must be None, RBF(gamma), Polynomial(degree, gamma, coef0), a callable or "
-            f'"precomputed", not {kernel!r}'
+            'kernel must be None, "linear", "rbf", "poly", "precomputed", RBF(gamma), '
+            f"Polynomial(degree, gamma, coef0) or a callable, not {kernel!r}{why}"
         )
     return kernel  # type: ignore[no-any-return]
+
+
+def scale_gamma(X: Matrix, weights: Floats | None) -> float:
+    """1 / (d × the variance of all X's entries), with each row counted by its weight."""
+    check_finite(X)
+    shares = np.ones(X.shape[0]) if weights is None else weights
+    shares, width = shares / (shares.sum() or 1.0), X.shape[1]
+    if sparse.issparse(X):
+        mean, counts = shares @ X.sum(axis=1) / width, np.diff(X.indptr)
+        total = np.repeat(shares, counts) @ (X.data - mean) ** 2 + mean**2 * shares @ (
+            width - counts
+        )
+    else:
+        mean, parts = shares @ X.mean(axis=1, dtype=float), blocks(len(X), _BLOCK // width)
+        total = sum(shares[part] @ squared_lengths(dense(X[part]) - mean) for part in parts)
+    return float(1 / total) if total else 1.0
 
 
 def is_known_semidefinite(kernel: Kernel) -> bool:

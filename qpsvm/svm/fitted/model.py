@@ -16,8 +16,8 @@ from qpsvm.svm.data.inputs import FeatureNames, read_rows
 from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
 from qpsvm.svm.data.source import finite_scores, map_in_waves, rows_of
 from qpsvm.svm.fitted.hyperplane import Hyperplane
-from qpsvm.svm.fitted.record import Record
-from qpsvm.svm.fitted.storage import read, write
+from qpsvm.svm.fitted.record import HINGE, Record
+from qpsvm.svm.fitted.storage import write
 from qpsvm.svm.proof.checker import Separator
 
 
@@ -101,24 +101,9 @@ class Model(Record):
         """Write the model to a versioned `.npz` file, for `qpsvm.load`."""
         write(replace(self, on_margin=np.asarray(self.on_margin)), path)
 
-    def check_features(self, width: int, names: FeatureNames, what: str = "X") -> None:
-        """Raise InputError unless these are the features that the model was fitted on."""
-        if width != self.shape[1]:
-            raise InputError(f"{what} has {width} features, but the model has {self.shape[1]}")
-        fitted = self.feature_names
-        if names is not None and fitted is not None and names != fitted:
-            at = next(i for i in range(width) if names[i] != fitted[i])
-            fault = (
-                "are in another order" if sorted(names) == sorted(fitted) else "have other names"
-            )
-            raise InputError(
-                f"{what}'s columns {fault} than the model's: "
-                f"column {at} is {names[at]!r}, not {fitted[at]!r}"
-            )
-
     def _read(self, X: Any) -> Matrix:
         rows, names = read_rows(X)
-        self.check_features(rows.shape[1], names)
+        check_features(self, rows.shape[1], names)
         return rows
 
     def _each_row(self, X: Any, finish: Callable[[Floats], Array], dtype: np.dtype[Any]) -> Array:
@@ -128,7 +113,7 @@ class Model(Record):
             from qpsvm.svm.data.dask_graphs import map_rows, whole_rows
 
             chunks = whole_rows(X)
-            self.check_features(chunks.shape[1], None)
+            check_features(self, chunks.shape[1], None)
             lazy: Array = map_rows(partial(_of_chunk, separator, finish), chunks, dtype)
             return lazy
         rows = self._read(X)
@@ -152,6 +137,7 @@ class Model(Record):
 
     def __repr__(self) -> str:
         kind = "hard margin" if self.C is None else f"soft margin with C={self.C:g}"
+        kind += " on the squared hinge" * (self.loss != HINGE and self.C is not None)
         kernel = "" if self.kernel is None else f", kernel={self.kernel!r}"
         return (
             f"<qpsvm.Model: {kind}{kernel}, margin={self.margin:.6g}, "
@@ -160,15 +146,18 @@ class Model(Record):
         )
 
 
-def load(path: str | PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is unpickled or run.
-
-    Raises
-    ------
-    InputError
-        If the file is truncated, damaged, not a model, or from a newer qpsvm.
-    """
-    return Model(**vars(read(path)))
+def check_features(model: Any, width: int, names: FeatureNames, what: str = "X") -> None:
+    """Raise InputError unless these are the features that the model was fitted on."""
+    if width != model.shape[1]:
+        raise InputError(f"{what} has {width} features, but the model has {model.shape[1]}")
+    fitted = model.feature_names
+    if names is not None and fitted is not None and names != fitted:
+        at = next(i for i in range(width) if names[i] != fitted[i])
+        fault = "are in another order" if sorted(names) == sorted(fitted) else "have other names"
+        raise InputError(
+            f"{what}'s columns {fault} than the model's: "
+            f"column {at} is {names[at]!r}, not {fitted[at]!r}"
+        )
 
 
 def _labels(classes: Array, scores: Floats) -> Array:

@@ -14,9 +14,9 @@ import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.jit import compiled
-from qpsvm.compiled.threads import blocks
 from qpsvm.svm.fitted.hyperplane import COPY_BLOCK, Hyperplane, dense
 from qpsvm.svm.fitted.kernels import Kernel, Polynomial
+from qpsvm.threads import blocks
 
 _HIGHEST_DEGREE = 16
 

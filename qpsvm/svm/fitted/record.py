@@ -10,6 +10,7 @@ from qpsvm.svm.proof.checker import Certificate, Separator
 
 # What a model keeps of its problem: the classes, the features' names, the shape and C.
 Facts = tuple[Array, FeatureNames, tuple[int, int], float | None]
+HINGE, SQUARED_HINGE = LOSSES = "hinge", "squared_hinge"
 
 
 class Info(NamedTuple):
@@ -63,6 +64,7 @@ class Record:
     objective : float
     certificate : Certificate
     info : Info
+    loss : "hinge" or "squared_hinge"
     """
 
     separator: Separator
@@ -78,6 +80,7 @@ class Record:
     objective: float
     certificate: Certificate
     info: Info
+    loss: str = HINGE
 
     @classmethod
     def of(cls, judged: Judged, facts: Facts, info: Info) -> Self:

@@ -1,12 +1,12 @@
-"""Saved models. docs/saved-models.md defines the format, and every key of it is spelled here."""
+"""Saved models. docs/saved-models.md defines the format, and this file spells a two-class one."""
 
 import math
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -14,15 +14,19 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Indices, Matrix
 from qpsvm.errors import InputError
+from qpsvm.svm.data.inputs import FeatureNames
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.svm.fitted.kernels import RBF, Kernel, Polynomial, Precomputed
 from qpsvm.svm.fitted.monomials import Lifted, Monomials, feature_count
-from qpsvm.svm.fitted.record import Info, Record
+from qpsvm.svm.fitted.record import HINGE, LOSSES, Info, Record
 from qpsvm.svm.proof.checker import Certificate, Separator
 
-FORMAT = "qpsvm-model"
-VERSION = 1
+FORMAT, LABEL_KINDS = "qpsvm-model", "biufmMSUV"
+# A two-class model of the hinge is still written as version 1, which earlier releases read.
+VERSION = 2
+
+Result = TypeVar("Result")
 
 
 def write(model: Record, path: str | os.PathLike[str]) -> None:
@@ -33,8 +37,13 @@ def write(model: Record, path: str | os.PathLike[str]) -> None:
     InputError
         If the kernel or the labels could be stored only with pickle.
     """
-    entries = {"format": FORMAT, "version": VERSION}
-    entries |= _separator_entries(model.separator) | _data_entries(model) | _report_entries(model)
+    entries = _separator_entries(model.separator) | _data_entries(model) | _report_entries(model)
+    write_entries(entries | ({"version": 1} if model.loss == HINGE else {"loss": model.loss}), path)
+
+
+def write_entries(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """`write`, for any kind of model."""
+    entries = {"format": FORMAT, "version": VERSION} | entries
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"cannot save to {os.fspath(path)!r}: it is not a regular file")
@@ -45,24 +54,24 @@ def write(model: Record, path: str | os.PathLike[str]) -> None:
         raise
 
 
-def read(path: str | os.PathLike[str]) -> Record:
-    """What `write` wrote, or InputError."""
+def read(path: str | os.PathLike[str], build: Callable[["Entries"], Result]) -> Result:
+    """What `build` makes of a file's entries, or InputError."""
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         try:
             with NpzFile(file, allow_pickle=False) as archive:
                 foreign = "format" not in archive or str(archive["format"]) != FORMAT
-                entries = _Entries({} if foreign else dict(archive))
+                entries = Entries({} if foreign else dict(archive))
         except Exception as error:  # Damage surfaces from zipfile and NumPy as a dozen types.
             raise InputError(
                 f"{name} is not a qpsvm model, or is truncated or damaged: {error}"
             ) from error
     if foreign:
-        raise InputError(f"{name} is not a qpsvm model: Record.save did not write this archive")
+        raise InputError(f"{name} is not a qpsvm model: qpsvm did not write this archive")
     try:
         version = entries.integer("version")
-        if version == VERSION:
-            return _read_model(entries)
+        if 1 <= version <= VERSION:
+            return build(entries)
         if version < VERSION:
             raise ValueError(f"there is no format version {version}")
     except ValueError as error:
@@ -92,26 +101,36 @@ def _separator_entries(separator: Separator) -> dict[str, Any]:
     if isinstance(separator, Hyperplane):
         centre, w, offset = separator.centre, separator.w, separator.offset
         return {"kernel": "linear", "centre": centre, "w": w, "offset": float(offset)}
-    entries = _kernel_entries(separator.kernel) | {
+    entries = kernel_entries(separator.kernel) | {
         "coefficients": separator.coefficients,
         "offset": float(separator.offset),
         "norm": float(separator.norm),
         "largest": float(separator.largest),
     }
     if separator.explicit is not None:
-        (_, origin), (centre, w, score) = separator.explicit
-        entries |= {"origin": origin, "centre": centre, "w": w, "centre_score": float(score)}
-    anchors = separator.anchors
+        entries |= lifted_entries(separator.explicit)
+    return entries | anchor_entries(separator.anchors)
+
+
+def lifted_entries(lifted: Lifted) -> dict[str, Any]:
+    """A hyperplane among a polynomial kernel's features."""
+    (_, origin), (centre, w, score) = lifted
+    return {"origin": origin, "centre": centre, "w": w, "centre_score": float(score)}
+
+
+def anchor_entries(anchors: Matrix) -> dict[str, Any]:
+    """Dense or sparse support vectors."""
     if not sparse.issparse(anchors):
-        return entries | {"anchors": anchors}
-    return entries | {
+        return {"anchors": anchors}
+    return {
         "anchor_data": anchors.data,
         "anchor_indices": anchors.indices,
         "anchor_indptr": anchors.indptr,
     }
 
 
-def _kernel_entries(kernel: Any) -> dict[str, Any]:
+def kernel_entries(kernel: Any) -> dict[str, Any]:
+    """A kernel's name and parameters."""
     # A subclass may compute something else, so only these exact types will do.
     if type(kernel) is Precomputed:
         return {"kernel": "precomputed"}
@@ -127,18 +146,21 @@ def _kernel_entries(kernel: Any) -> dict[str, Any]:
     )
 
 
-def _data_entries(model: Record) -> dict[str, Any]:
-    if model.classes.dtype.hasobject:
+def label_entries(classes: Array, feature_names: FeatureNames) -> dict[str, Any]:
+    """The classes and the features' names."""
+    if classes.dtype.hasobject:
         raise InputError(
-            f"the labels {model.classes.tolist()!r} cannot be saved without pickle; "
+            f"the labels {classes.tolist()!r} cannot be saved without pickle; "
             "use numbers, strings, booleans or NumPy dates"
         )
-    names = np.array(model.feature_names or (), str)
-    if tuple(names.tolist()) != (model.feature_names or ()):
+    names = np.array(feature_names or (), str)
+    if tuple(names.tolist()) != (feature_names or ()):
         raise InputError("a feature name that ends in a null character cannot be saved")
-    return {
-        "classes": model.classes,
-        "feature_names": names,
+    return {"classes": classes, "feature_names": names}
+
+
+def _data_entries(model: Record) -> dict[str, Any]:
+    return label_entries(model.classes, model.feature_names) | {
         "shape": np.array(model.shape, np.int64),
         "C": math.inf if model.C is None else model.C,
         "support": model.support,
@@ -167,7 +189,7 @@ def _report_entries(model: Record) -> dict[str, Any]:
     }
 
 
-class _Entries(dict[str, Any]):
+class Entries(dict[str, Any]):
     """A file's arrays, checked as they are read, because compiled code trusts their shapes."""
 
     def array(self, key: str, kinds: str, *shape: int | None) -> Array:
@@ -206,11 +228,20 @@ class _Entries(dict[str, Any]):
         return str(self.array(key, "U"))
 
 
-def _read_model(entries: _Entries) -> Record:
+def read_data(entries: Entries) -> tuple[tuple[int, int], FeatureNames, str]:
+    """The shape of the training data, its names, and the loss."""
     count, width = entries.array("shape", "i", 2).tolist()
     names = tuple(entries.array("feature_names", "U", None).tolist())
     if len(names) not in (0, width):
         raise ValueError(f"it has {len(names)} 'feature_names' for {width} features")
+    if (loss := entries.text("loss") if "loss" in entries else HINGE) not in LOSSES:
+        raise ValueError(f"its 'loss' is the unknown {loss!r}")
+    return (count, width), names or None, loss
+
+
+def read_model(entries: Entries) -> Record:
+    """What `write` wrote."""
+    (count, width), names, loss = read_data(entries)
     support, inside, C = (
         entries.rows("support", count),
         entries.rows("inside", count),
@@ -220,8 +251,8 @@ def _read_model(entries: _Entries) -> Record:
     compile_time, solve_time, polish_time = entries.finite("times", 3).tolist()
     return Record(
         separator=_read_separator(entries, width),
-        classes=entries.array("classes", "biufmMSUV", 2),
-        feature_names=names or None,
+        classes=entries.array("classes", LABEL_KINDS, 2),
+        feature_names=names,
         shape=(count, width),
         C=None if math.inf == C else C,
         support=support,
@@ -247,21 +278,22 @@ def _read_model(entries: _Entries) -> Record:
             polish_time,
             entries.text("route") if "route" in entries else "",
         ),
+        loss=loss,
     )
 
 
-def _read_separator(entries: _Entries, width: int) -> Separator:
+def _read_separator(entries: Entries, width: int) -> Separator:
     offset = float(entries.finite("offset"))
     if entries.text("kernel") == "linear":
         return Hyperplane(entries.finite("centre", width), entries.finite("w", width), offset)
-    kernel, coefficients = _read_kernel(entries), entries.finite("coefficients", None)
-    anchors = _read_anchors(entries, kernel, len(coefficients), width)
+    kernel, coefficients = read_saved_kernel(entries), entries.finite("coefficients", None)
+    anchors = read_anchors(entries, kernel, len(coefficients), width)
     norm, largest = entries.number("norm"), entries.number("largest")
-    explicit = _read_lifted(entries, kernel, width) if "origin" in entries else None
+    explicit = read_lifted(entries, kernel, width) if "origin" in entries else None
     return Expansion(kernel, anchors, coefficients, offset, norm, largest, explicit)
 
 
-def _read_lifted(entries: _Entries, kernel: Kernel, width: int) -> Lifted:
+def read_lifted(entries: Entries, kernel: Kernel, width: int) -> Lifted:
     count = feature_count(kernel, width)
     if count is None or not isinstance(kernel, Polynomial):
         raise ValueError("it has an 'origin', but its kernel has no list of features")
@@ -270,7 +302,7 @@ def _read_lifted(entries: _Entries, kernel: Kernel, width: int) -> Lifted:
     return Lifted(Monomials(kernel, entries.finite("origin", width + 1)), plane)
 
 
-def _read_kernel(entries: _Entries) -> RBF | Polynomial | Precomputed:
+def read_saved_kernel(entries: Entries) -> RBF | Polynomial | Precomputed:
     name = entries.text("kernel")
     if name == "precomputed":
         return Precomputed()
@@ -283,7 +315,7 @@ def _read_kernel(entries: _Entries) -> RBF | Polynomial | Precomputed:
     raise ValueError(f"its 'kernel' is the unknown {name!r}")
 
 
-def _read_anchors(entries: _Entries, kernel: object, count: int, width: int) -> Matrix:
+def read_anchors(entries: Entries, kernel: object, count: int, width: int) -> Matrix:
     if isinstance(kernel, Precomputed):
         return entries.rows("anchors", width, count)
     if "anchors" in entries:

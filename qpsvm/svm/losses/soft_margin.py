@@ -159,7 +159,7 @@ def judge_hinge(
     separator, support, alpha, _ = guess
     slack, noise = np.zeros(len(scores)), min(MAX_CERTIFICATE_ROUNDING, evidence.score_noise)
     slack[support] = alpha
-    factor, loss = _hinge(scores, on_margin, costs, noise, slack)
+    factor, loss = hinge(scores, on_margin, costs, noise, slack)
     separator, inside = separator.scaled(factor), slack.nonzero()[0]
     objective = separator.norm**2 / 2 + loss
     guess = guess._replace(separator=separator)
@@ -168,7 +168,7 @@ def judge_hinge(
 
 
 @compiled
-def _hinge(
+def hinge(
     scores: Floats, on_margin: Indices, costs: Floats, noise: float, slack: Floats
 ) -> tuple[float, float]:
     """Turn `slack` from multipliers into slacks. Returns the factor on the scores, and the loss."""

@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from qpsvm.arrays import Floats, Indices, Matrix, Signs
 from qpsvm.compiled.jit import compiled
@@ -81,10 +82,16 @@ def dual_evidence(
         return DualEvidence(*weigh(total, v, terms, separator.w, separator.offset))
     # A `measured` expansion is v itself, and its rounding is that of the kernel values.
     total = min(total, float(np.abs(separator.coefficients).sum()))
-    noise = ROUNDING * (total * separator.largest + abs(separator.offset))
-    squared, doubt = separator.norm**2, noise * total
-    lengths = (math.sqrt(max(squared + change, 0.0)) for change in (0.0, -doubt, doubt))
-    return DualEvidence(total, *lengths, noise)  # type: ignore[call-arg]
+    norm, largest, offset = separator.norm, separator.largest, separator.offset
+    return DualEvidence(*kernel_evidence(total, norm**2, largest, offset))
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def kernel_evidence(total: float, squared: float, largest: float, offset: float) -> DualEvidence:
+    """From Σα, ‖v‖² as kernel values give it, and an `Expansion`'s bound on those."""
+    noise = ROUNDING * (total * largest + abs(offset))
+    low, high = max(squared - noise * total, 0.0), max(squared + noise * total, 0.0)
+    return DualEvidence(total, math.sqrt(max(squared, 0.0)), math.sqrt(low), math.sqrt(high), noise)
 
 
 def measured(separator: Separator, signed_scores: Floats) -> Separator:
@@ -126,12 +133,21 @@ def sharpened_certificate(
     return Certificate(gap + doubt, violation + doubt, lower, upper, MAX_CERTIFICATE_ROUNDING)
 
 
-def soft_certificate(objective: float, evidence: DualEvidence) -> Certificate:
-    """Judge a separator by its primal objective. The multipliers must be within their costs."""
-    total, length, shortest, longest, noise = evidence
-    gap = abs(objective - (total - length**2 / 2)) / objective
-    rounding = (4 * noise * total + (longest**2 - shortest**2) / 2) / objective
+def soft_certificate(objective: float, evidence: DualEvidence, ridge: float = 0.0) -> Certificate:
+    """Judge a separator by its primal objective. A hinge's multipliers must be within their costs.
+
+    `ridge` is the squared hinge's Σ α²/4cost.
+    """
+    gap, rounding = soft_gap(objective, evidence, ridge)
     return Certificate(gap, 0.0, None, None, rounding)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def soft_gap(objective: float, evidence: DualEvidence, ridge: float) -> tuple[float, float]:
+    """The gap and the rounding of a `soft_certificate`."""
+    total, length, shortest, longest, noise = evidence
+    gap = abs(objective - (total - length**2 / 2 - ridge)) / objective
+    return gap, (4 * noise * total + (longest**2 - shortest**2) / 2) / objective
 
 
 @compiled

@@ -10,9 +10,9 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import abs_centred_dot
-from qpsvm.compiled.threads import blocks
 from qpsvm.svm.fitted.hyperplane import COPY_BLOCK, Hyperplane, dense
 from qpsvm.svm.proof.checker import Separator
+from qpsvm.threads import blocks
 from qpsvm.tolerances import NEGLIGIBLE_DOUBT, ROUNDING
 
 

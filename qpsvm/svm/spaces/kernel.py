@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Floats, Indices, Matrix
-from qpsvm.compiled.threads import blocks
 from qpsvm.memory import Recycled, require_memory
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.settings import Settings
@@ -22,6 +21,7 @@ from qpsvm.svm.fitted.kernels import (
 )
 from qpsvm.svm.solving.subproblem import Effort, Pool, WorkingSet, rows_for_gram
 from qpsvm.svm.spaces.forms import Form, GramForm
+from qpsvm.threads import blocks
 
 # Bytes for each entry of the working set's kernel matrix, factors and copies included.
 _OWN_BYTES, _EXTERNAL_BYTES = 32, 160
@@ -73,12 +73,13 @@ class KernelSpace(NamedTuple):
         X = self.source.fetch(working.rows).X
         gram = self.matrix(working.rows, len(working.pools))
         self._fill_border(X, gram, working)
-        largest = float(gram.diagonal().max())
+        roots = np.sqrt(np.maximum(gram.diagonal(), 0.0))
 
         def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Expansion:
             rows, alpha = working.spread(multipliers)
             coefficients = alpha * self.source.fetch(rows).signs
             anchors = anchors_of(self.kernel, X, rows)
+            largest = float(roots.max() * (roots @ multipliers) / (multipliers.sum() or 1.0))
             return Expansion(self.kernel, anchors, coefficients, offset - at_mean, norm, largest)
 
         return GramForm(gram, working, self.intercept, expand, settings)

@@ -9,7 +9,6 @@ from scipy import sparse
 from qpsvm.arrays import Floats, Indices, Matrix
 from qpsvm.blocked.panels import check_deadline, inner_products
 from qpsvm.blocked.span import rows_in_span
-from qpsvm.compiled.threads import blocks
 from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.data.source import Source
@@ -25,6 +24,7 @@ from qpsvm.svm.spaces.forms import (
     condition,
     has_far_rows,
 )
+from qpsvm.threads import blocks
 from qpsvm.tolerances import LARGE_OFFSET
 from qpsvm.tuning import (
     HARD_GRAM_ROWS,

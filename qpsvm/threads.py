@@ -7,13 +7,16 @@ from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Memory bandwidth runs out before this many threads do.
 _MAX_THREADS = 8
+_LIMIT_NAMES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
 # Reading this many numbers takes several times as long as handing them to another thread.
 WORTH_A_THREAD = 1 << 20
 _LONG_SHARE = 1 << 23
@@ -62,6 +65,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_dismiss_helpers, after_in_child=_helpers.cache_clear)
 
 
+def thread_count() -> int:
+    """How many may work at once: no more than BLAS has now, or than the environment allows."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    stated = (os.environ.get(name, "").partition(",")[0].strip() for name in _LIMIT_NAMES)
+    limits = [cores, _MAX_THREADS, *(pool.num_threads for pool in _blas_pools())]
+    return min(filter(None, [*limits, *(int(text) for text in stated if text.isdecimal())]))
+
+
+@cache
+def _blas_pools() -> list[Any]:
+    """`threadpoolctl.threadpool_limits` acts on these."""
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to each item, and return the results in order.
 
@@ -70,7 +87,6 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
     """
     if len(items) <= 1:
         return [function(item) for item in items]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pending = enumerate(items)
     results: dict[int, Result] = {}
     failures: dict[int, Exception] = {}
@@ -90,7 +106,7 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
             finally:
                 claim.release()
 
-    claims = [Lock() for _ in range(min(len(items), cores or 1, _MAX_THREADS) - 1)]
+    claims = [Lock() for _ in range(min(len(items), thread_count()) - 1)]
     try:
         _helpers().offer([partial(help_unless_late, claim) for claim in claims])
         drain()

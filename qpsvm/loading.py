@@ -1,0 +1,43 @@
+"""Opening any saved model."""
+
+from os import PathLike
+from typing import Any
+
+from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.storage import LABEL_KINDS, Entries, read, read_model
+from qpsvm.svm.many.multiclass import MulticlassModel, read_scheme
+from qpsvm.svm.many.storage import read_bundle
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read what `save` wrote: a Model, a MulticlassModel or an estimator. Nothing is unpickled.
+
+    Raises
+    ------
+    InputError
+        If the file is truncated, damaged, not a model, or from a newer qpsvm.
+    """
+    return read(path, _build)
+
+
+def read_classifier(entries: Entries) -> Model | MulticlassModel:
+    """The model in a file, without any estimator around it."""
+    if "multi_class" not in entries:
+        return Model(**vars(read_model(entries)))
+    classes = entries.array("classes", LABEL_KINDS, None)
+    weighted = entries.array("weighted", "b", len(classes))
+    scheme = read_scheme(classes, entries.text("multi_class"), weighted)
+    return MulticlassModel(
+        classes, scheme.multi_class, weighted, read_bundle(entries, scheme.count)
+    )
+
+
+def _build(entries: Entries) -> Any:
+    model = read_classifier(entries)
+    if "estimator" not in entries or isinstance(model, Model):
+        return model
+    import qpsvm.estimator as estimator
+
+    if (name := entries.text("estimator")) not in estimator.__all__:
+        raise ValueError(f"its 'estimator' is the unknown {name!r}")
+    return getattr(estimator, name).restored(entries, model)

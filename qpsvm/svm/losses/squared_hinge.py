@@ -1,0 +1,116 @@
+"""The squared hinge: its judge, and Newton's method where the features are few."""
+
+import math
+
+import numpy as np
+
+from qpsvm.arrays import Array, Floats, Signs
+from qpsvm.blocked.panels import check_deadline
+from qpsvm.compiled.jit import compiled
+from qpsvm.compiled.simd import assign_centred
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.data.source import ArraySource
+from qpsvm.svm.fitted.hyperplane import Hyperplane, dense, middle_of
+from qpsvm.svm.losses.survey import Guess, Judged, evidence_for, margin_band
+from qpsvm.svm.proof.checker import measured, soft_certificate
+from qpsvm.threads import blocks
+from qpsvm.tolerances import EPS
+
+_MAX_STEPS, _MAX_LINE_STEPS = 200, 30
+# Rows join the Hessian this many numbers at a time.
+_BLOCK = 1 << 19
+
+
+def judge_squared(guess: Guess, source: ArraySource, costs: Floats, intercept: bool) -> Judged:
+    """Judge a guess by its duality gap, on all the rows."""
+    scores, doubt = source.signed_scores(guess.separator, None)
+    guess = guess._replace(separator=measured(guess.separator, scores[guess.support]))
+    evidence = evidence_for(guess, source, intercept).doubting(doubt)
+    inside = np.flatnonzero(scores < 1)
+    slack = 1 - scores[inside]
+    objective = guess.separator.norm**2 / 2 + float(costs[inside] @ slack**2)
+    ridge = float(guess.alpha**2 @ (0.25 / costs[guess.support]))
+    on_margin = np.flatnonzero(abs(scores - 1) <= margin_band(0.0, evidence.score_noise))
+    certificate = soft_certificate(objective, evidence, ridge)
+    return Judged(guess, certificate, objective, on_margin, inside, slack)
+
+
+def newton(
+    source: ArraySource, costs: Floats, intercept: bool, warm: Guess | None, settings: Settings
+) -> tuple[Guess, int]:
+    """Each step is exact for the rows that fall short, so it ends once those stay the same.
+
+    Returns the last iterate and the steps. May raise OutOfTime or LinAlgError.
+    """
+    (count, width), signs = source.shape, source.signs
+    centre, rows = intercept * middle_of(source.X), np.empty((count, width + intercept))
+    for block in blocks(count, _BLOCK // width):
+        _sign_rows(dense(source.X[block]), signs[block], centre, rows[block])
+    point, identity = np.zeros(rows.shape[1]), (np.arange(rows.shape[1]) < width).astype(float)
+    if warm is not None and isinstance(plane := warm.separator, Hyperplane):
+        point[:] = np.append(plane.w, plane.scores(centre[None]))[: len(point)]
+    shortfalls, held = 1 - rows @ point, np.zeros(count, bool)
+    hessian, steps, previous = np.zeros((len(point),) * 2), 0, math.inf
+    while steps < _MAX_STEPS and not settings.limit_reached(steps):
+        short = (shortfalls > 0) & (costs > 0)
+        is_same = _update(hessian, rows, costs, held, short, settings.deadline)
+        descent = (2 * costs * shortfalls * short) @ rows - identity * point
+        ridge = np.maximum(identity, EPS * (hessian.diagonal() + 1))
+        step = np.linalg.solve(hessian + np.diag(ridge), descent)
+        gain, rates, held = float(step @ descent), rows @ step, short
+        length = _line_minimum(
+            shortfalls, rates, costs, identity * step @ point, identity @ step**2
+        )
+        point, shortfalls, steps = point + length * step, shortfalls - length * rates, steps + 1
+        # With the same rows a step only refines the last one, until rounding stops it.
+        is_exact = gain <= EPS * (identity @ point**2 + costs @ (short * shortfalls) ** 2)
+        if is_exact or (is_same and not gain < previous / 4):
+            break
+        previous = gain
+    alpha = 2 * costs * np.maximum(shortfalls, 0.0)
+    support = np.flatnonzero(alpha)
+    plane = Hyperplane(centre, point[:width], float(point[width:].sum()))
+    return Guess(plane, support, alpha[support], len(support)), steps
+
+
+def _update(
+    hessian: Floats, rows: Floats, costs: Floats, held: Array, short: Array, deadline: float
+) -> bool:
+    """Turn the Hessian of the rows `held` into that of those `short`. True if they are the same."""
+    changes = [(np.flatnonzero(short & ~held), 1.0), (np.flatnonzero(held & ~short), -1.0)]
+    if 2 * (len(changes[0][0]) + len(changes[1][0])) > np.count_nonzero(short):
+        hessian[:], changes = 0.0, [(np.flatnonzero(short), 1.0)]
+    for chosen, sign in changes:
+        for block in blocks(len(chosen), _BLOCK // rows.shape[1]):
+            check_deadline(deadline)
+            part = rows.take(chosen[block], axis=0)
+            part *= np.sqrt(2 * costs[chosen[block]])[:, None]
+            hessian += sign * (part.T @ part)
+    return not any(len(chosen) for chosen, _ in changes)
+
+
+@compiled
+def _sign_rows(X: Floats, signs: Signs, centre: Floats, rows: Floats) -> None:
+    for i in range(len(X)):
+        rows[i, -1] = signs[i]
+        assign_centred(rows[i][: X.shape[1]], 1.0 * signs[i], X[i], centre)
+
+
+@compiled
+def _line_minimum(
+    shortfalls: Floats, rates: Floats, costs: Floats, slope: float, curvature: float
+) -> float:
+    """Newton's method on the line, within a bracket. `slope` and `curvature` are ½‖w‖²'s."""
+    length, low, high = 1.0, 0.0, math.inf
+    for _ in range(_MAX_LINE_STEPS):
+        first, second = slope + length * curvature, curvature
+        for i in range(len(rates)):
+            shortfall = shortfalls[i] - length * rates[i]
+            weight = 2 * costs[i] * rates[i] * (shortfall > 0)
+            first, second = first - weight * shortfall, second + weight * rates[i]
+        if not abs(first) > 1e-3 * second * length:
+            break
+        low, high = (low, length) if first > 0 else (length, high)
+        length -= first / second
+        length = length if low < length < high else (low + min(high, 4 * low + 1)) / 2
+    return length

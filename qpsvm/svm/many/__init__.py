@@ -1,0 +1,1 @@
+"""Many SVMs on subsets of the same rows: pairs of classes, folds and values of C."""

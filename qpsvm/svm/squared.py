@@ -1,0 +1,116 @@
+"""From validated data to a certified model of the squared hinge."""
+
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+
+import numpy as np
+from scipy import sparse
+
+from qpsvm.blocked.panels import OutOfTime
+from qpsvm.errors import ConvergenceError, NotSeparableError
+from qpsvm.memory import require_memory
+from qpsvm.qp.settings import Settings
+from qpsvm.svm.assembly import Problem
+from qpsvm.svm.data.precomputed import check_precomputed
+from qpsvm.svm.data.source import ArraySource
+from qpsvm.svm.fitted.expansion import Expansion
+from qpsvm.svm.fitted.hyperplane import Hyperplane
+from qpsvm.svm.fitted.kernels import Precomputed, anchors_of, evaluate
+from qpsvm.svm.fitted.model import Model
+from qpsvm.svm.fitted.record import SQUARED_HINGE, Info
+from qpsvm.svm.fitting import fit, not_converged
+from qpsvm.svm.losses.squared_hinge import judge_squared, newton
+from qpsvm.svm.losses.survey import Guess
+from qpsvm.svm.many.single import solve_by_columns
+from qpsvm.svm.plan import COLUMNS, NEWTON, WORKING_SET, Plan
+from qpsvm.svm.progress import ProgressOption
+from qpsvm.svm.working_set import Solver
+
+_TOO_HARD = "float64 cannot prove the optimum at this C; use a smaller one, or the hard margin"
+
+
+def fit_squared(
+    problem: Problem,
+    routes: tuple[str, ...],
+    solver: Solver,
+    settings: Settings,
+    warm: Guess | None,
+    progress: ProgressOption,
+) -> Model:
+    """Try each route in turn, and return a certified model or raise."""
+    source, costs, began = problem.source, problem.costs, perf_counter()
+    assert isinstance(source, ArraySource)
+    assert costs is not None
+    source.check_finite()
+    if isinstance(problem.kernel, Precomputed):
+        check_precomputed(source)
+    if COLUMNS in routes and (model := solve_by_columns(problem, SQUARED_HINGE, settings)):
+        return model
+    if NEWTON in routes:
+        with suppress(OutOfTime, np.linalg.LinAlgError), np.errstate(all="ignore"):
+            guess, steps = newton(source, costs, problem.intercept, warm, settings)
+            info = Info(solver.name, "optimal", steps, 0, 0.0, perf_counter() - began, 0.0, NEWTON)
+            if np.isfinite(guess.separator.norm + guess.separator.offset):
+                model = _judged(problem, guess, info)
+                if model.certificate.holds(settings.tol):
+                    return model
+            settings = settings.after(steps)
+    return _as_hard_margin(problem, solver, settings, progress)
+
+
+def _as_hard_margin(
+    problem: Problem, solver: Solver, settings: Settings, progress: ProgressOption
+) -> Model:
+    """Give each row a feature of its own, whose square is 1 / 2cost."""
+    source, costs, kernel = problem.source, problem.costs, problem.kernel
+    assert isinstance(source, ArraySource)
+    assert costs is not None
+    ridges, count = np.divide(0.5, costs, out=np.zeros(len(costs)), where=costs > 0), len(costs)
+    if kernel is None:
+        own = sparse.diags_array(np.sqrt(ridges), format="csr")
+        rows = sparse.hstack([sparse.csr_array(source.X, dtype=float), own], format="csr")
+    else:
+        what = f"the squared hinge's kernel matrix of {count:,} rows"
+        require_memory(24 * count**2, what, 'use loss="hinge", or fewer rows')
+        rows = evaluate(kernel, source.X, anchors_of(kernel, source.X, np.arange(count)))
+        rows.flat[:: count + 1] += ridges
+    longer = ArraySource(rows, source.classes, source.signs)
+    hard = Problem(longer, problem.intercept, None, kernel is None, kernel and Precomputed())
+    # The objective goes as the square of the margin, so its gap is twice as wide.
+    aim = settings._replace(tol=settings.tol / 8)
+    try:
+        found, cause = fit(hard, Plan(WORKING_SET), solver, aim, None, progress), _TOO_HARD
+    except NotSeparableError:
+        raise not_converged(_TOO_HARD, None) from None
+    except ConvergenceError as error:
+        found, cause = error.partial, error.cause if error.at_limit else _TOO_HARD
+    model = found and _judged(problem, _shortened(problem, found), found.info)
+    if model is None or not model.certificate.holds(settings.tol):
+        raise not_converged(cause, model, cause != _TOO_HARD)
+    return model
+
+
+def _shortened(problem: Problem, hard: Model) -> Guess:
+    separator, source, width = hard.separator, problem.source, problem.source.shape[1]
+    assert isinstance(source, ArraySource)
+    if isinstance(separator, Expansion):
+        assert problem.kernel is not None
+        anchors = anchors_of(problem.kernel, source.X, hard.support)
+        separator = separator._replace(kernel=problem.kernel, anchors=anchors)
+    else:
+        centre, w, offset = separator
+        separator = Hyperplane(
+            centre[:width], w[:width], offset - float(centre[width:] @ w[width:])
+        )
+    return Guess(separator, hard.support, hard.support_alpha, len(hard.support))
+
+
+def _judged(problem: Problem, guess: Guess, info: Info) -> Model:
+    source = problem.source
+    assert isinstance(source, ArraySource)
+    assert problem.costs is not None
+    with np.errstate(all="ignore"):
+        judged = judge_squared(guess, source, problem.costs, problem.intercept)
+    facts = source.classes, problem.names, source.shape, problem.C
+    return replace(Model.of(judged, facts, info), loss=SQUARED_HINGE)
