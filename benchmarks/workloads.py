@@ -97,4 +97,10 @@ def real_set(path: Path, standardise: bool = False) -> tuple[Matrix, Floats]:
         else:
             structure = file["indices"].astype(np.int32), file["indptr"].astype(np.int32)
             X = sparse.csr_array((file["data"], *structure), tuple(file["shape"]), np.float64)
-        return (X - X.mean(0)) / X.std(0) if standardise else X, file["y"].astype(np.float64)
+        return (X - X.mean(0)) / X.std(0) if standardise else X, _labels(file["y"])
+
+
+def _labels(y: Array) -> Floats:
+    """Two classes as −1 and +1, and more by their number."""
+    classes, codes = np.unique(y, return_inverse=True)
+    return 2.0 * codes - 1 if len(classes) == 2 else 1.0 * codes

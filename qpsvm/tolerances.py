@@ -182,10 +182,6 @@ SNAPPED_COST = 1e-6
 BACKEND_MULTIPLIER = 1e-5
 # In sizing up a warm start, a row counts as off the margin from this score difference.
 CLEARLY_OFF_MARGIN = 1e-3
-# The rows of a sample's rough kernel model may lie on a plateau this far inside the margin.
-PLATEAU = 0.1
-# The share of a row's squared length in feature space that landmarks may leave unexplained.
-LANDMARK_RESIDUAL = 1e-6
 # Σαyx is all rounding up to this multiple of the doubt in it.
 VANISHING_SUM = 16.0
 # Beyond this γ‖x‖², expanding the square would cost an RBF exponent more than 1e-13.

@@ -15,14 +15,11 @@ DIRECT_SOFT_ROWS, DIRECT_SOFT_NUMBERS = 1500, 1 << 17
 DIRECT_WIDE_ROWS, DIRECT_WIDE_NUMBERS = 150, 1 << 23
 # It never looks at the clock, so a time limit must allow this long for each multiply-add.
 SECONDS_PER_PRODUCT = 2e-10
-# A polynomial kernel's own features serve up to this many, and at once up to this many in all rows.
-MOST_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 1 << 21
-# A kernel's working sets are slow to sort out the rows with slack, once those are this many and
-# this share of all. Smaller problems are not worth a pilot solve.
-CROWD, CROWDED_SHARE, PILOT_ROWS = 800, 0.02, 5000
-
+# A polynomial kernel's own features serve up to this many. They come first up to this many where
+# decomposition is the rival, and else up to this many in all rows.
+MOST_MONOMIALS, FEW_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 40, 1 << 21
 # A lone kernel problem goes to compiled descent up to this many rows.
-SINGLE_COLUMN_ROWS = 2500
+SINGLE_COLUMN_ROWS = 1500
 # The squared hinge makes sparse rows dense for Newton's method up to this width.
 NEWTON_SPARSE_WIDTH = 300
 
@@ -42,7 +39,7 @@ SHORTEST_RUN, LONGEST_RUN = 1e5, 5e7
 
 def column_rows(is_linear: bool, is_stored: bool) -> int:
     """The most rows for which descent in compiled code beats a solve of its own."""
-    return 5000 if not is_linear else 1500 if is_stored else 400
+    return 3000 if not is_linear else 1500 if is_stored else 400
 
 
 # A working set's form
@@ -55,10 +52,12 @@ HARD_GRAM_ROWS, SOFT_GRAM_ROWS = 2, 4
 MATRIX_FREE_WIDTH = 1000
 # Sparse backends are quicker on uncentred rows than on dense ones, up to this share of non-zeros.
 MOSTLY_ZERO = 0.3
-# Up to this many of a kernel's support vectors all stay in the working set, with or without slack.
-UNPOOLED = 4000
+# Up to this many support vectors of a caller's kernel are tested together for its validity.
+TESTED_SUPPORT = 3000
 # A kernel multiplies sparse rows up to this wide as dense blocks, for the speed of BLAS.
 DENSE_KERNEL_WIDTH = 1024
+# Anchors with up to this many non-zeros each skip BLAS.
+TILED_ENTRIES = 64
 # A face of up to this many sparse rows is factored, and a larger one left to conjugate gradients.
 FACTORED_SPARSE_ROWS = 128
 

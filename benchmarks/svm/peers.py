@@ -176,11 +176,6 @@ def svc_gram(X: Matrix, y: Floats, C: float | None) -> Answer:
     return Answer(X[model.support_].T @ model.dual_coef_[0], model.intercept_[0])
 
 
-def svc_rbf(X: Matrix, y: Floats, C: float | None, gamma: float) -> Answer:
-    model = fit_svc(X, y, C, gamma=gamma, tol=1e-6)
-    return Answer(_dense(model.dual_coef_)[0], model.intercept_[0], support=model.support_)
-
-
 def _densified(solve: Callable[..., Answer], X: Matrix, *problem: Any, **options: Any) -> Answer:
     return solve(_dense(X), *problem, **options)
 

@@ -1,5 +1,8 @@
 """Drawing the cases, and printing the scores."""
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -28,6 +31,14 @@ def loaded_backends() -> None:
     for backend in qpsvm.available_backends():
         for C in None, 1.0:
             qpsvm.solve([[0], [1]], [0, 1], backend, C=C)
+    with suppress(ImportError):
+        import sklearnex.svm  # noqa: F401
+    X, y = np.random.default_rng(0).normal(size=(4000, 2)), np.arange(4000) % 3
+    for loss, kernel in product(("hinge", "squared_hinge"), ("linear", "rbf")):
+        for rows in 90, 4000:
+            qpsvm.solve_multiclass(
+                X[:rows], y[:rows], "ovr", C=1, loss=loss, kernel=kernel
+            ).predict(X)
     steps = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(999, 1000))
     for P in sparse.eye_array(1000), steps.T @ steps:
         for h in 0.0, 1.0:

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from tabulate import tabulate
 
-from benchmarks.wide import embedded, fits, margins, programs, sparse
+from benchmarks.wide import classifiers, embedded, fits, margins, programs, sparse
 from benchmarks.wide.race import Family
 from qpsvm.measure import format_seconds
 
@@ -17,7 +17,10 @@ BACKENDS = {"active_set": partial(margins.backend, "active_set", True)} | {
 FAMILIES: dict[str, Family] = {
     "hard": margins.hard_margin,
     "soft": margins.soft_margin,
-    "rbf": margins.rbf,
+    "kernels": classifiers.kernels,
+    "classes": classifiers.many_classes,
+    "squared": classifiers.squared,
+    "choosing": classifiers.choosing,
     "tall": margins.tall,
     "options": margins.options,
     "sweeps": margins.sweeps,
@@ -55,6 +58,12 @@ def scores(records: list[dict]) -> str:
             mean, worst = geometric_mean(case["ratio"] for case in cases), cases[0]
             against = f"{worst['case']}, against {worst['peer']}"
             rows.append([family, len(cases), times(mean), times(worst["ratio"]), against])
+        for peer in sorted({peer for case in cases for peer in case["beside"]}):
+            ratios = {c["case"]: c["beside"][peer] for c in cases if peer in c["beside"]}
+            mean, name = geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+            rows.append(
+                [f"{family}, against {peer}", len(ratios), times(mean), times(ratios[name]), name]
+            )
     return tabulate(rows, ["Family", "Problems", "Mean", "Worst", "The worst case"], "github")
 
 

@@ -29,26 +29,23 @@ class Recipe(NamedTuple):
 class Problem:
     """An SVM, and a bound on its optimum that is recomputed from some model's multipliers."""
 
-    def __init__(self, X, y, C=None, kernel=None, weights=None) -> None:
-        self.X, self.y, self.kernel = X, y, kernel
+    def __init__(self, X, y, C=None, weights=None) -> None:
+        self.X, self.y = X, y
         self.costs = C if weights is None or C is None else C * weights
-        self.solve = partial(qpsvm.solve, X, y, C=C, kernel=kernel, sample_weight=weights)
+        self.solve = partial(qpsvm.solve, X, y, C=C, sample_weight=weights)
         self.model = self.solve()
         alpha = np.clip(self.model.alpha, 0, self.costs)
         totals = np.where(y > 0, alpha[y > 0].sum(), alpha[y < 0].sum())
         alpha *= totals.min() / totals
         rows = np.flatnonzero(alpha)
         pull = (alpha * y)[rows]
-        if kernel is None:
-            squared = np.sum((X[rows].T @ pull) ** 2)
-        else:
-            squared = pull @ kernel(X[rows], X[rows]) @ pull
+        squared = np.sum((X[rows].T @ pull) ** 2)
         self.bound = squared**0.5 / alpha.sum() if C is None else alpha.sum() - squared / 2
 
     def error(self, result) -> float:
         """How far the margin or the objective that it achieves is from the bound."""
         answer = measure.answer_of(result) if isinstance(result, qpsvm.Model) else result
-        value = measure.achieved(answer, self.X, self.y, self.costs, self.kernel)
+        value = measure.achieved(answer, self.X, self.y, self.costs)
         return abs(measure.shortfall(value, self.bound, soft=self.costs is not None))
 
 
@@ -80,7 +77,8 @@ def _hard(seed: int) -> Iterator[Recipe]:
 
 def _soft(seed: int) -> Iterator[Recipe]:
     noisy, costs = partial(tables.text, noisy=True), (0.01, 100)
-    yield from _drawn(seed, "table", tables.overlapping, 26, (20, 2e5), (2, 200), 5e6, costs)
+    yield from _drawn(seed, "table", tables.overlapping, 22, (20, 2e5), (2, 200), 5e6, costs)
+    yield from _drawn(seed, "flipped", tables.flipped, 5, (500, 1e5), (2, 100), 2e6, (0.1, 10))
     yield from _drawn(seed, "wide", tables.overlapping, 4, (20, 1000), (500, 5000), 2e6, costs)
     yield from _drawn(seed, "text", noisy, 4, (200, 10_000), (2000, 1e5), np.inf, (0.1, 10))
 
@@ -103,21 +101,6 @@ def soft_margin(seed: int, folder: Path | None) -> Iterator[Case]:
     """The same for the linear soft margin."""
     for recipe in (*_soft(seed), *_real(folder, False)):
         yield Case(recipe.name, partial(_against_peers, recipe))
-
-
-def rbf(seed: int, folder: Path | None) -> Iterator[Case]:
-    """Against SVC, with its gamma="scale"."""
-
-    def build(recipe: Recipe) -> Contest:
-        X, y = recipe.make()
-        problem = Problem(X, y, recipe.C, qpsvm.RBF(1 / X.shape[1] / X.var()))
-        svc = partial(peers.svc_rbf, X, y, recipe.C, problem.kernel.gamma)
-        return Contest(problem.solve, {"SVC": svc}, problem.error)
-
-    for recipe in _drawn(
-        seed, "table", tables.overlapping, 8, (100, 8000), (2, 100), 1e6, (0.1, 30)
-    ):
-        yield Case(recipe.name, partial(build, recipe))
 
 
 def tall(seed: int, folder: Path | None) -> Iterator[Case]:

@@ -23,7 +23,7 @@ class Contest(NamedTuple):
     """Solvers of one problem, and the error of any of their results, found without the certificate.
 
     `peers` come with the likely winners first. `allowed` is the error that ours may have. With
-    `all_count`, a peer's time counts however far off it is.
+    `all_count`, a peer's time counts however far off it is. Peers `beside` are reported apart.
     """
 
     ours: Callable[[], Any]
@@ -31,6 +31,7 @@ class Contest(NamedTuple):
     error: Callable[[Any], float]
     allowed: float = EXACT
     all_count: bool = False
+    beside: Mapping[str, Callable[[], Any]] = {}
 
 
 class Case(NamedTuple):
@@ -62,6 +63,7 @@ class Result(NamedTuple):
     ours: Run
     peer: str
     theirs: Run | None
+    beside: Mapping[str, float] = {}
 
     @property
     def ratio(self) -> float | None:
@@ -74,6 +76,12 @@ def race(contest: Contest) -> Result:
     ours = run(contest.ours, contest.error, _OUR_LIMIT)
     limit = max(min(_PATIENCE * ours.seconds, _LONGEST), _SHORTEST, 3 * ours.seconds)
     runs = {}
+    others = {name: run(each, contest.error, limit) for name, each in contest.beside.items()}
+    beside = {
+        name: each.seconds / ours.seconds
+        for name, each in others.items()
+        if each.stopped or not each.route
+    }
     for name, solver in contest.peers.items():
         found = run(solver, contest.error, limit)
         if found.stopped or found.error <= COUNTS or contest.all_count:
@@ -81,7 +89,7 @@ def race(contest: Contest) -> Result:
             if not found.stopped:
                 limit = min(limit, max(_PAST_LEADER * found.seconds, _SHORTEST / 2))
     name = min(runs, key=lambda name: (runs[name].stopped, runs[name].seconds), default="")
-    return Result(ours, name, runs.get(name))
+    return Result(ours, name, runs.get(name), beside)
 
 
 def run(solver: Callable[[], Any], error: Callable[[Any], float], limit: float) -> Run:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 from scipy.stats import qmc
+from sklearn.preprocessing import scale
 
 from benchmarks import workloads
 
@@ -70,6 +71,43 @@ def _noisy(rng: Generator, X):
     heights = _heights(rng, X) + 10 ** rng.uniform(-1, 0) * rng.standard_normal(X.shape[0])
     heights[[heights.argmin(), heights.argmax()]] = -1, 1
     return X, np.where(heights > 0, 1.0, -1.0)
+
+
+def flipped(rng: Generator, n: int, d: int):
+    """Standardised rows, of whose labels a twentieth to three tenths are wrong."""
+    X, y = separable(rng, n, d)
+    return scale(X), np.where(rng.random(n) < rng.uniform(0.05, 0.3), -y, y)
+
+
+def curved(rng: Generator, n: int, d: int, share: float = 0.5, noise: float = 0.02):
+    """Standardised rows, with this share of them above a bent and blurred surface."""
+    X = scale(features(rng, n, d))
+    heights = np.sin(2 * _heights(rng, X)) + abs(_heights(rng, X)) + noise * rng.standard_normal(n)
+    return X, np.where(heights > np.quantile(heights, 1 - share), 1.0, -1.0)
+
+
+def unbalanced(rng: Generator, n: int, d: int):
+    """The same with a fiftieth to a tenth of the rows positive, and more blur."""
+    return curved(rng, n, d, rng.uniform(0.02, 0.1), 0.5)
+
+
+def unrelated(rng: Generator, n: int, d: int):
+    """3% of the rows are positive, and the features do not say which."""
+    return rng.standard_normal((n, d)), np.where(rng.random(n) < 0.03, 1.0, -1.0)
+
+
+def clusters(rng: Generator, n: int, d: int, k: int):
+    """Standardised rows of k equal classes, whose centres are 2 to 8 spreads apart."""
+    y, apart = rng.permutation(n) % k, 2 ** rng.uniform(1, 3)
+    centres = apart / np.sqrt(2 * d) * rng.standard_normal((k, d))
+    return scale(scale(features(rng, n, d)) + centres[y]), y
+
+
+def topics(rng: Generator, n: int, d: int, k: int):
+    """Documents in k classes, by the highest of some noisy linear scores."""
+    X, _ = workloads.text_like(n, d, int(10 ** rng.uniform(1.3, 2.2)), rng)
+    scores = X @ rng.standard_normal((d, k))
+    return X, (scale(scores) + 0.3 * rng.standard_normal((n, k))).argmax(axis=1)
 
 
 def real_sets(folder: Path | None, separable: bool) -> Iterator[Path]:

@@ -29,6 +29,7 @@ def test_case(benchmark, family, case, record_property):
     facts = {"family": family, "case": case.name, "seconds": ours.seconds, "route": ours.route}
     facts |= {"error": ours.error if right else None, "ratio": result.ratio if right else None}
     facts |= {"peer": result.peer, "stopped": bool(result.theirs and result.theirs.stopped)}
+    facts["beside"] = result.beside
     if result.theirs and not result.theirs.stopped:
         facts |= {"peer_seconds": result.theirs.seconds, "peer_error": min(result.theirs.error, 1)}
     record_property("race", facts)

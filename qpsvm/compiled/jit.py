@@ -28,19 +28,15 @@ if numba.config.DISABLE_JIT:
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def compiled(function: Function, fused: bool = False) -> Function:
-    """Compile a function that Python calls. It takes and fills arrays, and returns scalars.
-
-    `fused` lets it round a product and a sum as one.
-    """
-    options = _OPTIONS | {"fastmath": {"contract"} if fused else False}
-    return cast(Function, _Kernel(function, options))
+def compiled(function: Function) -> Function:
+    """Compile a function that Python calls. It takes and fills arrays, and returns scalars."""
+    return cast(Function, _Kernel(function))
 
 
 class _Kernel(registry.CPUDispatcher):  # type: ignore[misc]
-    def __init__(self, function: Any, options: dict[str, Any]) -> None:
-        self._twin = numba.njit(pipeline_class=Part, no_cpython_wrapper=True, **options)(function)
-        super().__init__(function, {}, options | {"nopython": True}, Whole)
+    def __init__(self, function: Any) -> None:
+        self._twin = numba.njit(pipeline_class=Part, no_cpython_wrapper=True, **_OPTIONS)(function)
+        super().__init__(function, {}, _OPTIONS | {"nopython": True}, Whole)
         self._cache = Cache(function)
 
     @property

@@ -33,20 +33,21 @@ class Lanes:
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value, self.count = builder, value, value.type.count
 
-    def _emit(self, operation: Any, other: "Lanes") -> "Lanes":
+    def _emit(self, operation: Any, other: "Lanes | float") -> "Lanes":
+        second = other.value if isinstance(other, Lanes) else self.value.type([other] * self.count)
         # "contract" allows fused multiply-adds and no other rewriting.
-        return Lanes(self.builder, operation(self.value, other.value, flags=("contract",)))
+        return Lanes(self.builder, operation(self.value, second, flags=("contract",)))
 
-    def __add__(self, other: "Lanes") -> "Lanes":
+    def __add__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fadd, other)
 
-    def __sub__(self, other: "Lanes") -> "Lanes":
+    def __sub__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fsub, other)
 
-    def __mul__(self, other: "Lanes") -> "Lanes":
+    def __mul__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fmul, other)
 
-    def __truediv__(self, other: "Lanes") -> "Lanes":
+    def __truediv__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fdiv, other)
 
     def __abs__(self) -> "Lanes":
@@ -74,6 +75,17 @@ class Lanes:
         zeros = self.value.type(None)
         positive = self.builder.fcmp_ordered(">", other.value, zeros)
         return Lanes(self.builder, self.builder.select(positive, self.value, zeros))
+
+    def unless_under(self, other: "Lanes", floor: float) -> "Lanes":
+        """These values, but 0 in the lanes where `other` is under `floor`."""
+        under = self.builder.fcmp_ordered("<", other.value, self.value.type([floor] * self.count))
+        return Lanes(self.builder, self.builder.select(under, self.value.type(None), self.value))
+
+    def shifted(self, places: int) -> "Lanes":
+        """The numbers whose bits are these, moved to the left."""
+        builder, integers = self.builder, ir.VectorType(INDEX, self.count)
+        bits = builder.shl(builder.bitcast(self.value, integers), integers([places] * self.count))
+        return Lanes(builder, builder.bitcast(bits, self.value.type))
 
     def pick(self, indices: Any, other: "Lanes | None" = None) -> "Lanes":
         """Chosen lanes of this, followed by `other`."""

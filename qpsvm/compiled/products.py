@@ -44,15 +44,18 @@ def _emit_times(
         )
 
 
-def _emit_combine(builder: Any, native: int, out: Any, weights: Any, matrix: Any) -> None:
-    # Four vectors at a time keep the adders busy, and single ones finish.
-    whole = builder.and_(out.nitems, INDEX(-4 * STRIDE))
-    for start, stop, width in (INDEX(0), whole, 4 * STRIDE), (whole, out.nitems, STRIDE):
+def _emit_combine(
+    builder: Any, native: int, out: Any, weights: Any, matrix: Any, picks: Any = None
+) -> None:
+    # Eight registers at a time keep the adders busy, and fewer finish.
+    widths = 8 * native, 2 * STRIDE, STRIDE
+    stops = [builder.and_(out.nitems, INDEX(-width)) for width in widths]
+    for start, stop, width in zip([INDEX(0), *stops], stops, widths, strict=False):
         with loop(builder, start, stop, width) as at:
             span, total = Span(builder, at, width), Sum(builder, width)
             with loop(builder, INDEX(0), weights.nitems, 1) as i:
                 weight = span.filled(builder.load(builder.gep(weights.data, [i])))
-                total.add(weight * span.load(*_lines(builder, matrix, [i])))
+                total.add(weight * span.load(*_lines(builder, matrix, [i], picks)))
             span.store(out.data, total.lanes)
 
 
@@ -171,7 +174,8 @@ times = primitive("times", _emit_times)
 """times(out, matrix, vector, picks=None): outᵢ = matrix[picksᵢ]·vector, or matrix[i]·vector."""
 
 combine = primitive("combine", _emit_combine)
-"""combine(out, weights, matrix): out = weights·matrix. Its length must be a multiple of eight."""
+"""combine(out, weights, matrix, picks=None): out = weights·matrix[picks], or weights·matrix.
+Its length must be a multiple of eight."""
 
 centred_times = primitive("centred_times", _emit_centred_times)
 """centred_times(out, matrix, centre, vector, picks) is `times` on the rows less `centre`, and

@@ -143,7 +143,16 @@ def solve(
             return found
     source = ArraySource(rows, classes, signs)
     problem = Problem(
-        source, intercept, names, sparse.issparse(rows), kernel, C, costs, True, budget
+        source,
+        intercept,
+        names,
+        sparse.issparse(rows),
+        kernel,
+        C,
+        costs,
+        True,
+        budget,
+        loss if is_squared else HINGE,
     )
     if is_squared:
         solver, routes = (
@@ -151,7 +160,7 @@ def solve(
             squared_routes(rows, kernel, backend),
         )
         return fit_squared(problem, routes, solver, settings, warm, progress)
-    if chosen.route is COLUMNS and (model := solve_by_columns(problem, HINGE, settings)):
+    if chosen.first is COLUMNS and (model := solve_by_columns(problem, settings)):
         return model
     if isinstance(found, Suspects) and (
         verdict := find_witness(problem.space(False), *found, settings)

@@ -1,11 +1,9 @@
 """From validated data to a certified model, or to the error that says why there is none."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from qpsvm.blocked.panels import OutOfTime
-from qpsvm.errors import ConvergenceError, InputError
+from qpsvm.errors import ConvergenceError
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.assembly import Problem
@@ -17,15 +15,12 @@ from qpsvm.svm.fitted.kernels import Polynomial, Precomputed, anchors_of
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.monomials import Lifted, Monomials, feature_count
 from qpsvm.svm.fitted.record import Info
-from qpsvm.svm.losses.survey import Guess, Judged
-from qpsvm.svm.plan import LANDMARKS, MONOMIALS, WORKING_SET, Plan
+from qpsvm.svm.losses.survey import Guess, Judged, Report
+from qpsvm.svm.plan import DECOMPOSITION, MONOMIALS, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.solving.backend import ExternalSolver
-from qpsvm.svm.solving.own import ActiveSetSolver
-from qpsvm.svm.spaces.landmarks import find_landmarks
-from qpsvm.svm.working_set import Report, Solver
+from qpsvm.svm.working_set import Solver
 from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
-from qpsvm.tuning import CROWD, CROWDED_SHARE
 
 # The median of about this many rows serves as the monomials' origin.
 _ORIGIN_ROWS = 100
@@ -51,9 +46,8 @@ def fit(
             status = Status.time_limit
     model = None
     if fitting.best is not None:  # Until then, a lazy source's shape may need a pass.
-        facts = problem.source.classes, problem.names, problem.source.shape, problem.C
         info = Info(solver.name, **vars(solver.tally), route=fitting.route)
-        model = Model.of(fitting.best, facts, info)
+        model = problem.model(fitting.best, info)
     if status != Status.optimal or model is None:
         at_limit = status in (Status.iteration_limit, Status.time_limit)
         raise not_converged(_cause(status, problem, solver, settings), model, at_limit)
@@ -75,28 +69,25 @@ class _Fitting:
         if isinstance(problem.kernel, Precomputed):
             assert isinstance(problem.source, ArraySource)
             check_precomputed(problem.source)
-        # A warm start is a better one than landmarks would give.
-        if plan.if_crowded and not (warm and plan.if_crowded == LANDMARKS) and self._is_crowded():
-            route = plan.if_crowded
         if route == MONOMIALS and (status := self._on_monomials(warm)):
             return status
-        start = self._from_landmarks() if route == LANDMARKS else None
-        status = self._as_it_is(start or warm, LANDMARKS if start else WORKING_SET)
-        if status == Status.inaccurate and plan.if_stuck == MONOMIALS != route:
-            return self._on_monomials(warm) or status
+        status = self._as_it_is(warm, route, plan.if_stuck is not None)
+        if status == Status.inaccurate and plan.if_stuck == MONOMIALS:
+            return self._on_monomials(warm) or self._as_it_is(warm, route, False)
         return status
 
-    def _as_it_is(self, warm: Guess | None, route: str) -> Status:
-        loop = self.problem.loop(self.solver, self.settings, self.report)
+    def _as_it_is(self, warm: Guess | None, route: str, impatient: bool) -> Status:
+        problem, parts = self.problem, (self.solver, self.settings, self.report)
+        self.route = DECOMPOSITION if route == DECOMPOSITION else WORKING_SET
+        loop = (
+            problem.decomposition(*parts, impatient)
+            if route == DECOMPOSITION
+            else problem.loop(*parts)
+        )
         try:
             return loop.run(warm)
         finally:
-            self.best, self.route = loop.best, route
-
-    def _is_crowded(self) -> bool:
-        problem, count = self.problem, self.problem.source.shape[0]
-        pilot = problem.loop(ActiveSetSolver(), self.settings._replace(max_iter=None), self.report)
-        return pilot.rows_inside() >= max(CROWD, CROWDED_SHARE * count)
+            self.best = loop.best
 
     def _on_monomials(self, warm: Guess | None) -> Status | None:
         """Solve among a polynomial kernel's own features. None if they are out of range."""
@@ -123,20 +114,6 @@ class _Fitting:
                 )
                 self.best = loop.best._replace(guess=guess._replace(separator=summed))
                 self.route = MONOMIALS
-
-    def _from_landmarks(self) -> Guess | None:
-        """The answer with a low-rank stand-in for the kernel, if it has one."""
-        source, kernel = self.problem.source, self.problem.kernel
-        assert isinstance(source, ArraySource)
-        if kernel is None or (landmarks := find_landmarks(source, kernel)) is None:
-            return None
-        linear = self.problem.on(source.mapped(landmarks.of, len(landmarks.whitening)))
-        loop = linear.loop(self.solver, self.settings, lambda size, _: self.report(size, None))
-        with suppress(InputError):  # The features are out of range, as the kernel's loop will say.
-            loop.run(None)
-        if loop.best is None or not isinstance(plane := loop.best.guess.separator, Hyperplane):
-            return None
-        return loop.best.guess._replace(separator=landmarks.expansion(plane))
 
 
 def _among_features(warm: Guess | None, count: int) -> Guess | None:

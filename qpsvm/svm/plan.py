@@ -7,24 +7,20 @@ import numpy as np
 from qpsvm import tuning
 from qpsvm.arrays import Matrix
 from qpsvm.memory import fits_in_memory
-from qpsvm.svm.fitted.kernels import RBF, Kernel, Polynomial, is_known_semidefinite
+from qpsvm.svm.fitted.kernels import RBF, Kernel, Polynomial
 from qpsvm.svm.fitted.monomials import feature_count
 from qpsvm.svm.options import OWN_BACKENDS
 
-# The values of `info.route`. MONOMIALS and LANDMARKS use features that stand in for a kernel.
-DIRECT, WORKING_SET, MONOMIALS, LANDMARKS = "direct", "working set", "monomials", "landmarks"
-COLUMNS, NEWTON = "columns", "newton"
+# The values of `info.route`. MONOMIALS are a polynomial kernel's own features.
+DIRECT, WORKING_SET, MONOMIALS = "direct", "working set", "monomials"
+COLUMNS, DECOMPOSITION, NEWTON = "columns", "decomposition", "newton"
 
 
 class Plan(NamedTuple):
-    """A route, and the others that may replace it. The working set takes over if one declines.
-
-    `if_crowded` is for when a pilot solve finds many rows with slack, and `if_stuck` for when the
-    working set can prove nothing.
-    """
+    """A route, a quick one to try `first`, and one for when it can prove nothing."""
 
     route: str
-    if_crowded: str | None = None
+    first: str | None = None
     if_stuck: str | None = None
 
 
@@ -43,26 +39,28 @@ def plan(
         direct = own and type(rows) is np.ndarray and is_small(count, width, C is not None)
         quick = patience is None or patience >= _direct_seconds(count, width, C is not None)
         return _DIRECT if direct and quick else _WORKING_SET
-    piloted = C is not None and count >= tuning.PILOT_ROWS and is_known_semidefinite(kernel)
     features = feature_count(kernel, width) or np.inf
-    small = own and count <= tuning.SINGLE_COLUMN_ROWS and type(kernel) in (RBF, Polynomial)
-    first = COLUMNS if small and (patience is None or patience >= 1e-6 * count**2) else WORKING_SET
-    if features > tuning.MOST_MONOMIALS or not fits_in_memory(32 * count * features):
-        return Plan(first, LANDMARKS if piloted and own else None)
-    if count * features <= tuning.FEW_MONOMIAL_NUMBERS:
+    is_listed = features <= tuning.MOST_MONOMIALS and fits_in_memory(32 * count * features)
+    route = DECOMPOSITION if own and C is not None else WORKING_SET
+    is_few = (
+        features <= tuning.FEW_MONOMIALS
+        if route == DECOMPOSITION
+        else count * features <= tuning.FEW_MONOMIAL_NUMBERS
+    )
+    if is_listed and is_few:
         return Plan(MONOMIALS)
-    return Plan(first, MONOMIALS if piloted else None, MONOMIALS)
+    small = own and count <= tuning.SINGLE_COLUMN_ROWS and type(kernel) in (RBF, Polynomial)
+    quick = patience is None or patience >= 1e-6 * count**2
+    return Plan(route, COLUMNS if small and quick else None, MONOMIALS if is_listed else None)
 
 
 def squared_routes(rows: Matrix, kernel: Kernel | None, backend: Any) -> tuple[str, ...]:
-    """The routes to try for the squared hinge. The last is a hard margin on longer rows."""
+    """The routes to try for the squared hinge. Its working set is a hard margin on longer rows."""
     (count, width), own = rows.shape, type(backend) is str and backend in OWN_BACKENDS
     if not own:
         return (WORKING_SET,)
     if kernel is not None:
-        return (
-            (COLUMNS, WORKING_SET) if count <= tuning.column_rows(False, True) else (WORKING_SET,)
-        )
+        return (COLUMNS, DECOMPOSITION) if count <= tuning.SINGLE_COLUMN_ROWS else (DECOMPOSITION,)
     if type(rows) is np.ndarray or width <= tuning.NEWTON_SPARSE_WIDTH:
         is_narrow = width <= max(count, tuning.NEWTON_SPARSE_WIDTH)
         return (NEWTON, WORKING_SET) if is_narrow else (COLUMNS, WORKING_SET)

@@ -1,7 +1,6 @@
 """From validated data to a certified model of the squared hinge."""
 
 from contextlib import suppress
-from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -18,12 +17,12 @@ from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.svm.fitted.kernels import Precomputed, anchors_of, evaluate
 from qpsvm.svm.fitted.model import Model
-from qpsvm.svm.fitted.record import SQUARED_HINGE, Info
+from qpsvm.svm.fitted.record import Info
 from qpsvm.svm.fitting import fit, not_converged
-from qpsvm.svm.losses.squared_hinge import judge_squared, newton
+from qpsvm.svm.losses.squared_hinge import judge_squared, newton, ridges_for
 from qpsvm.svm.losses.survey import Guess
 from qpsvm.svm.many.single import solve_by_columns
-from qpsvm.svm.plan import COLUMNS, NEWTON, WORKING_SET, Plan
+from qpsvm.svm.plan import COLUMNS, DECOMPOSITION, NEWTON, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption
 from qpsvm.svm.working_set import Solver
 
@@ -45,8 +44,10 @@ def fit_squared(
     source.check_finite()
     if isinstance(problem.kernel, Precomputed):
         check_precomputed(source)
-    if COLUMNS in routes and (model := solve_by_columns(problem, SQUARED_HINGE, settings)):
+    if COLUMNS in routes and (model := solve_by_columns(problem, settings)):
         return model
+    if DECOMPOSITION in routes:
+        return fit(problem, Plan(DECOMPOSITION), solver, settings, warm, progress)
     if NEWTON in routes:
         with suppress(OutOfTime, np.linalg.LinAlgError), np.errstate(all="ignore"):
             guess, steps = newton(source, costs, problem.intercept, warm, settings)
@@ -66,7 +67,7 @@ def _as_hard_margin(
     source, costs, kernel = problem.source, problem.costs, problem.kernel
     assert isinstance(source, ArraySource)
     assert costs is not None
-    ridges, count = np.divide(0.5, costs, out=np.zeros(len(costs)), where=costs > 0), len(costs)
+    ridges, count = ridges_for(costs), len(costs)
     if kernel is None:
         own = sparse.diags_array(np.sqrt(ridges), format="csr")
         rows = sparse.hstack([sparse.csr_array(source.X, dtype=float), own], format="csr")
@@ -111,6 +112,6 @@ def _judged(problem: Problem, guess: Guess, info: Info) -> Model:
     assert isinstance(source, ArraySource)
     assert problem.costs is not None
     with np.errstate(all="ignore"):
-        judged = judge_squared(guess, source, problem.costs, problem.intercept)
-    facts = source.classes, problem.names, source.shape, problem.C
-    return replace(Model.of(judged, facts, info), loss=SQUARED_HINGE)
+        scored = source.signed_scores(guess.separator, None)
+        judged = judge_squared(source, problem.costs, problem.intercept, guess, *scored)
+    return problem.model(judged, info)

@@ -1,7 +1,6 @@
 """The working-set loop: solve on a few rows, score more of them, and repeat until certified."""
 
 import math
-from collections.abc import Callable
 from time import perf_counter
 
 import numpy as np
@@ -12,7 +11,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.losses.hard_margin import HardMargin
 from qpsvm.svm.losses.soft_margin import SoftMargin
-from qpsvm.svm.losses.survey import Guess, Judged, Survey
+from qpsvm.svm.losses.survey import Guess, Judged, Report, Survey
 from qpsvm.svm.proof.witness import Space, find_witness
 from qpsvm.svm.solving.backend import ExternalSolver
 from qpsvm.svm.solving.own import ActiveSetSolver, Trial
@@ -22,7 +21,6 @@ from qpsvm.tolerances import COARSE
 
 Solver = ActiveSetSolver | ExternalSolver
 Margin = HardMargin | SoftMargin
-Report = Callable[[int, Judged | None], None]
 
 # Working sets grow geometrically while rows are missed, so this is never near.
 _MAX_ROUNDS = 200
@@ -87,13 +85,6 @@ class WorkingSetLoop:
             if self.effort == Effort.ROUGH and self._is_nearly_there(survey, working):
                 self.effort = Effort.QUICK
         return Status.inaccurate
-
-    def rows_inside(self) -> int:
-        """About how many rows will have slack, from the first sample alone."""
-        working = self._begin(None)
-        return self.stride * int(
-            np.count_nonzero(self._solve(working).multipliers >= working.costs)
-        )
 
     def _greater_effort(self, warm: bool) -> Effort:
         # Trying the same form again from nothing would repeat itself.

@@ -15,10 +15,11 @@ from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import squared_distance
 from qpsvm.errors import InputError
 from qpsvm.svm.data.inputs import check_finite, read_rows, real_array
-from qpsvm.svm.fitted.hyperplane import dense
+from qpsvm.svm.fitted.hyperplane import dense, middle_of
+from qpsvm.svm.fitted.tiles import Anchors, anchors_from, fill_tiles, tiled_product
 from qpsvm.threads import blocks
 from qpsvm.tolerances import LARGE_EXPONENT, ROUNDING, VANISHING_EXPONENT
-from qpsvm.tuning import DENSE_KERNEL_WIDTH
+from qpsvm.tuning import DENSE_KERNEL_WIDTH, TILED_ENTRIES
 
 Kernel = Callable[[Matrix, Matrix], Floats]
 # Writes the kernel between some rows and fixed anchors into its second argument, a C-ordered array.
@@ -172,7 +173,10 @@ def evaluate(kernel: Kernel, X: Matrix, anchors: Matrix) -> Floats:
 def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) -> Floats:
     """K(X, anchors)·weights, for a vector or a matrix of weights, in the memory of one block."""
     product = np.zeros((X.shape[0], *weights.shape[1:]))
-    if len(weights) and len(product):
+    if weights.ndim == 1 and len(product) > 32 and (tiled := _tiled(kernel, anchors)):
+        for block in blocks(len(product), _DENSE_AT_ONCE // X.shape[1]):
+            product[block] = tiled_product(dense(X[block]), tiled, weights)
+    elif len(weights) and len(product):
         fill, pieces = filler(kernel, anchors), _row_blocks(len(product), len(weights))
         if isinstance(kernel, RBF | Polynomial) and math.prod(X.shape) <= _DENSE_AT_ONCE:
             X = operand(X)
@@ -182,6 +186,33 @@ def kernel_product(kernel: Kernel, X: Matrix, anchors: Matrix, weights: Floats) 
             fill(X[block], part)
             product[block] = part @ weights
     return product
+
+
+def fill_gram(kernel: Kernel, points: Matrix, out: Floats) -> bool:
+    """Write the kernel among some rows into the corner of `out`, if compiled code can."""
+    if tiled := _tiled(kernel, points):
+        fill_tiles(dense(points), tiled, out)
+    return tiled is not None
+
+
+def _tiled(kernel: Kernel, anchors: Matrix) -> Anchors | None:
+    """The anchors as compiled code takes them, if that is quicker than BLAS and as accurate."""
+    if type(kernel) not in (RBF, Polynomial) or not anchors.shape[0]:
+        return None
+    if anchors.shape[1] > DENSE_KERNEL_WIDTH:
+        return None
+    rows, centre = dense(anchors), np.zeros(anchors.shape[1])
+    if isinstance(kernel, RBF):
+        centre = middle_of(rows)
+    if np.count_nonzero(rows != centre) > TILED_ENTRIES * len(rows):
+        return None
+    if isinstance(kernel, Polynomial):
+        return anchors_from(
+            rows, centre, float(kernel.gamma), float(kernel.coef0), int(kernel.degree)
+        )
+    assert isinstance(kernel, RBF)
+    tiled = anchors_from(rows, centre, float(kernel.gamma), 0.0, 0)
+    return tiled if tiled.entries[tiled.starts[1:] - 2].min() >= -LARGE_EXPONENT else None
 
 
 def _row_blocks(count: int, width: int) -> list[slice]:

@@ -12,9 +12,7 @@ from qpsvm.svm.fitted.hyperplane import Hyperplane
 from qpsvm.svm.losses.survey import Guess, Judged, Survey, evidence_for, margin_band
 from qpsvm.svm.proof.checker import DualEvidence, measured, soft_certificate
 from qpsvm.svm.solving.subproblem import Pool, WorkingSet
-from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, PLATEAU, SCORE_LEEWAY
-
-_COVERING_ROWS = 1000
+from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, SCORE_LEEWAY
 
 
 class _Scored(NamedTuple):
@@ -34,14 +32,14 @@ class _Scored(NamedTuple):
 class SoftMargin:
     """Works on the rows nearest the margin, and pools those deep inside it.
 
-    Pooling waits until more than `unpooled` rows are inside, since it takes more rounds.
+    Without `pooling`, which needs features, it works on those too.
     """
 
     def __init__(
-        self, source: ArraySource, intercept: bool, accuracy: float, costs: Floats, unpooled: int
+        self, source: ArraySource, intercept: bool, accuracy: float, costs: Floats, pooling: bool
     ) -> None:
         self.source, self.intercept, self.accuracy, self.costs = source, intercept, accuracy, costs
-        self.unpooled, self.sampled = unpooled, False
+        self.pooling, self.sampled = pooling, False
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
@@ -50,7 +48,7 @@ class SoftMargin:
 
     def around(self, guess: Guess, wanted: int) -> WorkingSet:
         """The working set for a guess from elsewhere, whose multipliers may not fit these rows."""
-        scored = self._by_side(guess, None, False)
+        scored = self._by_side(guess, None)
         known = np.abs(scored.scores[guess.support] - 1) <= margin_band(self.accuracy, 0.0)
         rows = guess.support[known]
         scored.alpha[rows] = np.minimum(guess.alpha[known], self.costs[rows])
@@ -60,12 +58,10 @@ class SoftMargin:
         """Score one row in `stride`, and keep the `wanted` that are nearest to changing sides."""
         if self.sampled:  # A sample's multipliers stand for many rows each, and do not carry over.
             self.sampled = stride > 1
-            fresh = self._by_side(
-                guess, self.source.first_rows(stride) if stride > 1 else None, True
-            )
+            fresh = self._by_side(guess, self.source.first_rows(stride) if stride > 1 else None)
             return Survey(lambda early, spare: self._select(fresh, wanted, warm=False), None, 0)
         scores, doubt = self.source.signed_scores(guess.separator, None)
-        judged = self._judge(guess, scores, doubt)
+        judged = self.judge(guess, scores, doubt)
         scored = _Scored(None, self.costs, scores, np.zeros(len(scores)))
         scored.alpha[guess.support] = guess.alpha
         for pool in last.pools:
@@ -77,12 +73,10 @@ class SoftMargin:
             lambda early, spare: self._select(scored, wanted, True, spare), judged, missed
         )
 
-    def _by_side(self, guess: Guess, rows: Indices | None, sampled: bool) -> _Scored:
+    def _by_side(self, guess: Guess, rows: Indices | None) -> _Scored:
         scores = self.source.signed_scores(guess.separator, rows)[0]
         costs = self.costs if rows is None else self._costs_of(rows)
-        # A kernel flattens out near the margin, where a sample's model would put thousands inside.
-        edge = 1 - PLATEAU * (sampled and self.unpooled > 0)
-        return _Scored(rows, costs, scores, np.where(scores < edge, costs, 0.0))
+        return _Scored(rows, costs, scores, np.where(scores < 1, costs, 0.0))
 
     def _costs_of(self, rows: Indices) -> Floats:
         """A sample's costs, raised so that each class stands in for all its weight."""
@@ -100,14 +94,11 @@ class SoftMargin:
         rows = np.arange(len(costs)) if rows is None else rows
         signs, urgency = self.source.signs[rows], scored.urgency
         urgency[(alpha > 0) & (alpha < costs)] = np.inf
-        if (support := int(np.count_nonzero(alpha))) <= self.unpooled:
+        if not self.pooling:
+            support = int(np.count_nonzero(alpha))
             urgency[alpha > 0] = np.inf
             wanted += (support + int(np.count_nonzero((alpha > 0) & (alpha == costs)))) // 2
             wanted = int(min(wanted, support + spare))
-        elif self.unpooled:
-            # A kernel model is free wherever it has no rows, so keep some from all over.
-            urgency[:: 1 + len(rows) // _COVERING_ROWS] = np.inf
-            wanted += 2 * _COVERING_ROWS
         chosen = costs > 0
         if wanted < 0.7 * len(rows):
             chosen &= urgency >= np.partition(urgency, -wanted)[-wanted]
@@ -126,7 +117,7 @@ class SoftMargin:
             np.append(alpha[chosen], pool_costs) if warm else None,
         )
 
-    def _judge(self, guess: Guess, scores: Floats, doubt: float) -> Judged:
+    def judge(self, guess: Guess, scores: Floats, doubt: float = 0.0) -> Judged:
         """Settle b, and judge. `scores` is updated to match."""
         support, signs = guess.support, self.source.signs
         separator = measured(guess.separator, scores[support])

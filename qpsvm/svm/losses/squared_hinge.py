@@ -21,9 +21,20 @@ _MAX_STEPS, _MAX_LINE_STEPS = 200, 30
 _BLOCK = 1 << 19
 
 
-def judge_squared(guess: Guess, source: ArraySource, costs: Floats, intercept: bool) -> Judged:
-    """Judge a guess by its duality gap, on all the rows."""
-    scores, doubt = source.signed_scores(guess.separator, None)
+def ridges_for(costs: Floats) -> Floats:
+    """What the squared hinge adds to the diagonal of the hard margin's inner products."""
+    return np.divide(0.5, costs, out=np.zeros(len(costs)), where=costs > 0)
+
+
+def judge_squared(
+    source: ArraySource,
+    costs: Floats,
+    intercept: bool,
+    guess: Guess,
+    scores: Floats,
+    doubt: float = 0.0,
+) -> Judged:
+    """Judge a guess by its duality gap, given every row's signed score."""
     guess = guess._replace(separator=measured(guess.separator, scores[guess.support]))
     evidence = evidence_for(guess, source, intercept).doubting(doubt)
     inside = np.flatnonzero(scores < 1)

@@ -35,6 +35,10 @@ class Judged(NamedTuple):
     slack: Floats = np.zeros(0)
 
 
+# Hears of a round's support size, and of the latest judgement.
+Report = Callable[[int, Judged | None], None]
+
+
 class Survey(NamedTuple):
     """The findings of a pass.
 

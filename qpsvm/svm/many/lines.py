@@ -9,7 +9,8 @@ from qpsvm.arrays import Floats, Indices
 from qpsvm.compiled.exponential import exponentiate
 from qpsvm.compiled.jit import inlined
 from qpsvm.compiled.products import combine
-from qpsvm.compiled.simd import assign, dot, fill, multiply, vectorised
+from qpsvm.compiled.simd import assign, dot, fill, vectorised
+from qpsvm.svm.fitted.tiles import raise_to
 
 STORED, POLYNOMIAL, GAUSSIAN = range(3)
 
@@ -100,9 +101,7 @@ def _compute(lines: Lines, i: int, out: Floats) -> None:
 @inlined
 def _raise(products: Floats, base: Floats, values: Values) -> None:
     _affine(products, values.gamma, values.coef0)
-    assign(base[: len(products)], 1.0, products)
-    for _ in range(values.degree - 1):
-        multiply(products, products, base)
+    raise_to(products, values.degree, base)
 
 
 @vectorised

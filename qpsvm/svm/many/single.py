@@ -15,9 +15,9 @@ from qpsvm.svm.many.groups import STEPS, no_outcomes, whole_groups
 from qpsvm.svm.many.packing import Packer
 
 
-def solve_by_columns(problem: Problem, loss: str, settings: Settings) -> Model | None:
+def solve_by_columns(problem: Problem, settings: Settings) -> Model | None:
     """The certified model, or None if it is undecided."""
-    source, C = problem.source, problem.C
+    source, C, loss = problem.source, problem.C, problem.loss
     assert isinstance(source, ArraySource)
     check_finite(source.X)
     weights = abs(source.signs).astype(float) if problem.costs is None else problem.costs

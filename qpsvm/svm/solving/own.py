@@ -95,12 +95,14 @@ def solve_exactly(
             if (shrinks := far_row_shrinks(features)) is not None:
                 return _among_far_rows(form, working, features, shrinks, settings)
         return _by_pivots(form, working, pivot_from, settings, None)
-    matrix_free, steps = isinstance(form, SparseForm), 0
-    few = len(working.signs) <= PIVOTED_SIZE and effort <= Effort.QUICK
-    if not isinstance(form, DenseForm) and (matrix_free or not few):
+    if isinstance(form, SparseForm):
+        return _by_blocks(form, working, effort, settings)
+    few, steps = len(working.signs) <= PIVOTED_SIZE and effort <= Effort.QUICK, 0
+    if isinstance(form, GramForm) and form.suits_blocks and not few:
         trial, steps = _by_blocks(form, working, effort, settings)
-        if matrix_free or trial.status != Status.inaccurate:
+        if trial.status != Status.inaccurate:
             return trial, steps
+        form.suits_blocks = False
     trial, pivots = _by_pivots(form, working, solve_dual, settings.after(steps), working.start)
     if isinstance(form, GramForm) and _has_diverged(trial, form, working):
         trial = Trial(Status.infeasible, trial.multipliers, None)
@@ -116,7 +118,8 @@ def _has_diverged(trial: Trial, form: GramForm, working: WorkingSet) -> bool:
 def _dual(rows: Rows, lift: float, working: WorkingSet, settings: Settings) -> Dual[Rows]:
     count, border = len(working.signs), lift * working.signs.astype(float)
     leeway = pivot_leeway(settings.tol)
-    return Dual(rows, np.ones(count), np.zeros(count), working.costs, border, leeway)
+    targets = np.ones(count) if working.targets is None else working.targets
+    return Dual(rows, targets, np.zeros(count), working.costs, border, leeway)
 
 
 def _by_blocks(

@@ -35,13 +35,31 @@ class Pool(NamedTuple):
 
 
 class WorkingSet(NamedTuple):
-    """Some rows, then some pools. `signs`, `costs` and `start` have an entry for each of both."""
+    """Some rows, then some pools. `signs`, `costs` and `start` have an entry for each of both.
+
+    `targets` are the signed scores that put each on the margin, if those are not 1.
+    """
 
     rows: Indices
     pools: tuple[Pool, ...]
     signs: Signs
     costs: Floats
     start: Floats | None
+    targets: Floats | None = None
+
+    def with_ballast(self, excess: float) -> "WorkingSet":
+        """With a last row that always rests at its cost, and so adds `excess` to Σαy.
+
+        Its features must be 0.
+        """
+        assert self.start is not None
+        assert self.targets is not None
+        return self._replace(
+            signs=np.append(self.signs, np.int8(np.sign(excess))),
+            costs=np.append(self.costs, abs(excess)),
+            start=np.append(self.start, abs(excess)),
+            targets=np.append(self.targets, 100 * (1 + abs(self.targets).max())),
+        )
 
     def spread(self, multipliers: Floats) -> tuple[Indices, Floats]:
         """The sorted rows of the data that have a positive multiplier, and those multipliers."""

@@ -89,7 +89,8 @@ class GramForm:
     """Inner products alone, for a kernel or for wide data. It overwrites `gram`.
 
     `expand` builds the data's separator from the multipliers, the score at the rows' centre, that
-    centre's inner product with w, and ‖w‖. `rank` bounds the matrix's rank.
+    centre's inner product with w, and ‖w‖. `rank` bounds the matrix's rank. `suits_blocks`
+    turns False once block pivoting has given up on it.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class GramForm:
         gram: Floats,
         working: WorkingSet,
         intercept: bool,
-        expand: Callable[[Floats, float, float, float], Separator],
+        expand: Callable[[Floats, float, float, float], Separator | None],
         settings: Settings,
         rank: float = math.inf,
     ) -> None:
@@ -107,8 +108,8 @@ class GramForm:
         at_centre = float(self.means[some].mean())
         variance = max(float(gram.diagonal().mean() - 2 * self.means.mean()) + at_centre, 0.0)
         self.lift = (math.sqrt(variance) / 2 or 1.0) if intercept else 0.0
-        _centre_and_sign(gram, self.means, at_centre + self.lift**2, working.signs)
-        self.matrix = gram
+        sign_gram(gram, self.means, at_centre + self.lift**2, working.signs)
+        self.matrix, self.suits_blocks = gram, True
         self.geometry = Gram(gram, settings)
 
     @cached_property
@@ -117,7 +118,7 @@ class GramForm:
         rows = rows_of_gram(self.matrix, self.geometry.settings.deadline)
         return np.column_stack([rows, self.lift * self.signs]) if self.lift else rows
 
-    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator:
+    def separator(self, multipliers: Floats, w: Floats | None, offset: float) -> Separator | None:
         """The data's separator for balanced multipliers. A `w` here has no meaning there."""
         norm = math.sqrt(max(float(multipliers @ self.geometry.times(multipliers)), 0.0))
         at_mean = float((multipliers * self.signs) @ self.means)
@@ -170,7 +171,8 @@ def condition(X: Floats, at: Indices | None, signs: Signs, centre: Floats, rows:
 
 
 @compiled
-def _centre_and_sign(gram: Floats, means: Floats, constant: float, signs: Signs) -> None:
+def sign_gram(gram: Floats, means: Floats, constant: float, signs: Signs) -> None:
+    """Centre inner products by their `means`, add a constant, and sign them."""
     for i in range(len(gram)):
         row, shift, sign = gram[i], constant - means[i], 1.0 * signs[i]
         for j in range(len(row)):

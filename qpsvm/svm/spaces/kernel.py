@@ -4,37 +4,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvm.arrays import Floats, Indices, Matrix
+from qpsvm.arrays import Floats, Indices
 from qpsvm.memory import Recycled, require_memory
 from qpsvm.qp.curvature import check_semidefinite
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.validation import as_symmetric
-from qpsvm.svm.data.source import Source
+from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.kernels import (
     Kernel,
     anchors_of,
+    fill_gram,
     filler,
     is_known_semidefinite,
-    kernel_product,
     operand,
 )
-from qpsvm.svm.solving.subproblem import Effort, Pool, WorkingSet, rows_for_gram
+from qpsvm.svm.solving.subproblem import Effort, WorkingSet, rows_for_gram
 from qpsvm.svm.spaces.forms import Form, GramForm
 from qpsvm.threads import blocks
 
 # Bytes for each entry of the working set's kernel matrix, factors and copies included.
 _OWN_BYTES, _EXTERNAL_BYTES = 32, 160
-# The time limit is checked after this many kernel values: about a tenth of a second.
-_VALUES_PER_CHECK = 1 << 25
 # The working set's matrix is computed this many rows at a time.
 _STRIP = 128
+# Compiled code computes this many values in about a tenth of a second.
+_UNINTERRUPTED = 1 << 27
 
 
 class KernelSpace(NamedTuple):
     """The features of a kernel, reached through inner products."""
 
-    source: Source
+    source: ArraySource
     intercept: bool
     kernel: Kernel
     external: bool
@@ -71,8 +71,7 @@ class KernelSpace(NamedTuple):
             _OWN_BYTES * count**2, what, "use fewer rows, a smaller gamma or a smaller C"
         )
         X = self.source.fetch(working.rows).X
-        gram = self.matrix(working.rows, len(working.pools))
-        self._fill_border(X, gram, working)
+        gram = self.matrix(working.rows)
         roots = np.sqrt(np.maximum(gram.diagonal(), 0.0))
 
         def expand(multipliers: Floats, offset: float, at_mean: float, norm: float) -> Expansion:
@@ -94,6 +93,9 @@ class KernelSpace(NamedTuple):
         X, count = fetched.X, len(rows)
         whole, trusted = self.memory.square(count + border), is_known_semidefinite(self.kernel)
         points = operand(fetched.gathered()) if trusted else None
+        is_filled = trusted and count**2 <= _UNINTERRUPTED and fill_gram(self.kernel, points, whole)
+        if is_filled and np.isfinite(whole.diagonal()[:count]).all():
+            return whole
         fill = filler(self.kernel, anchors_of(self.kernel, X, rows) if points is None else points)
         gram, spare = whole[:count, :count], np.empty(_STRIP * count)
         self.source.meter.begin_pass()
@@ -108,24 +110,6 @@ class KernelSpace(NamedTuple):
             gram[:] = as_symmetric(gram, "the kernel matrix")
             check_semidefinite(gram, "the kernel matrix", self.source.meter.deadline)
         return whole
-
-    def _fill_border(self, X: Matrix, gram: Floats, working: WorkingSet) -> None:
-        """Give each pool's mean its line."""
-        count = len(working.rows)
-        for i, pool in enumerate(working.pools):
-            line = gram[count + i, : count + i + 1]
-            line[:count] = self._against(X, working.rows, pool)
-            for j, other in enumerate(working.pools[: i + 1]):
-                line[count + j] = other.shares @ self._against(X, other.rows, pool)
-            gram[: len(line), count + i] = line
-
-    def _against(self, X: Matrix, rows: Indices, pool: Pool) -> Floats:
-        """The inner products of `rows` with a pool's mean."""
-        anchors, parts = anchors_of(self.kernel, X, pool.rows), []
-        for block in blocks(len(rows), _VALUES_PER_CHECK // len(pool.rows)):
-            self.source.meter.check_time()
-            parts.append(kernel_product(self.kernel, X[rows[block]], anchors, pool.shares))
-        return np.concatenate(parts)
 
 
 def _require_external(count: int) -> None:
