@@ -37,9 +37,11 @@ THREADED_NUMBERS = 3e6
 SHORTEST_RUN, LONGEST_RUN = 1e5, 5e7
 
 
-def column_rows(is_linear: bool, is_stored: bool) -> int:
+def column_rows(is_linear: bool, is_stored: bool, are_several: bool) -> int:
     """The most rows for which descent in compiled code beats a solve of its own."""
-    return 3000 if not is_linear else 1500 if is_stored else 400
+    if is_linear:
+        return 1500 if is_stored else 400
+    return 3000 if are_several else SINGLE_COLUMN_ROWS
 
 
 # A working set's form
@@ -132,6 +134,8 @@ REDUCED_ROWS, REDUCED_WORK = 3, 1 << 26
 
 # An inverse factor of up to this many rows stays in cache, and is built a row at a time.
 INVERTED_BY_ROWS = 240
+# A pivoted Cholesky factor of up to this many rows is built a column at a time.
+PIVOTED_BY_COLUMNS = 900
 # Up to this many multiply-adds, a round whitens new rows by itself.
 WHITENED_IN_A_ROUND = 100_000
 # The inner products of up to this many rows are tiled.

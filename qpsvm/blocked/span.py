@@ -3,8 +3,10 @@
 Large factorisations go a panel at a time, so that Ctrl-C and the time limit can act.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,8 +14,14 @@ from scipy.linalg import lapack
 from qpsvm.arrays import Floats
 from qpsvm.blocked.cholesky import Cholesky
 from qpsvm.blocked.panels import UNINTERRUPTED, check_deadline
+from qpsvm.compiled.jit import compiled
+from qpsvm.compiled.lanes import STRIDE
+from qpsvm.compiled.products import combine
+from qpsvm.compiled.ranking import largest, untag
+from qpsvm.compiled.simd import vectorised
 from qpsvm.threads import blocks
 from qpsvm.tolerances import EPS, NEARLY_DEPENDENT, PANEL_PIVOT
+from qpsvm.tuning import PIVOTED_BY_COLUMNS
 
 # Up to here SciPy's factor is quicker than NumPy's, whose call costs as much as the work.
 _FEW_ROWS = 96
@@ -36,10 +44,40 @@ def _pivoted_rows(gram: Floats, floor: float, deadline: float) -> Floats:
     """The narrowest rows that leave at most `floor` of each squared length unexplained."""
     if len(gram) ** 3 > UNINTERRUPTED:
         return _pivoted_in_panels(gram, floor, deadline)
+    if len(gram) <= PIVOTED_BY_COLUMNS:  # SciPy's threads would spin on, in the way of NumPy's.
+        columns = np.zeros((len(gram) + 2, -(-len(gram) // STRIDE) * STRIDE))
+        rank = _pivot_by_columns(np.ascontiguousarray(gram), floor, columns)
+        return np.ascontiguousarray(columns[: max(rank, 1), : len(gram)].T)
     factor, order, rank, _ = lapack.dpstrf(gram.T, floor, lower=True)
     rows = np.zeros((len(order), max(rank, 1)))
     rows[order - 1, :rank] = np.tril(factor[:, :rank])
     return rows
+
+
+@compiled
+def _pivot_by_columns(gram: Floats, floor: float, columns: Floats) -> int:
+    """Write the factor's transpose over zeros, and return its rank. Two last lines are spare."""
+    count = len(gram)
+    left, weights = columns[-1][:count], columns[-2]
+    for i in range(count):
+        left[i] = gram[i, i]
+    for rank in range(count):
+        pivot = untag(largest(left))[1]
+        if not left[pivot] > floor:
+            return rank
+        for k in range(rank):
+            weights[k] = columns[k, pivot]
+        combine(columns[rank], weights[:rank], columns)
+        root = math.sqrt(left[pivot])
+        _eliminate(left, columns[rank], gram[pivot], 1 / root)
+        left[pivot], columns[rank, pivot] = 0.0, root
+    return count
+
+
+@vectorised
+def _eliminate(left: Any, explained: Any, product: Any, scale: Any) -> Any:
+    entry = ((product - explained) * scale).where_positive(abs(left))
+    return left - entry * entry, entry
 
 
 def _plain_factor(gram: Floats, deadline: float) -> Floats:

@@ -112,6 +112,7 @@ def _group(builder: Any, first: Any, size: int, count: Any, apart: Any = _NEIGHB
 def _lines(builder: Any, matrix: Any, places: list[Any], picks: Any = None) -> list[Any]:
     """The addresses of the rows at `places`, or of those that `picks` names there."""
     rows = [i if picks is None else builder.load(builder.gep(picks.data, [i])) for i in places]
+    rows = [builder.zext(row, INDEX) for row in rows]
     stride = builder.extract_value(matrix.shape, 1)
     return [builder.gep(matrix.data, [builder.mul(row, stride)]) for row in rows]
 

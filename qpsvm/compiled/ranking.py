@@ -65,6 +65,12 @@ def maximised(formula: Callable[..., Any]) -> Any:
     return primitive(formula.__name__, partial(_emit_largest, formula))
 
 
+@maximised
+def largest(x: Any) -> Any:
+    """The largest entry, tagged."""
+    return x
+
+
 def _emit_tag_excess(builder: Any, native: int, values: Any, floors: Any, ceilings: Any) -> Any:
     largest = Sum(builder, SHORT_STRIDE)
     with loop(builder, INDEX(0), values.nitems, SHORT_STRIDE) as start:

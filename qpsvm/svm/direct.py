@@ -6,7 +6,7 @@ each NumPy call costs as much as a pivot. Whatever it cannot prove is left to th
 
 import math
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from qpsvm.arrays import NO_ROWS, Floats, Indices, Signs
 from qpsvm.blocked.panels import inner_products
 from qpsvm.blocked.span import rows_of_gram
 from qpsvm.compiled.jit import compiled, inlined
-from qpsvm.compiled.ranking import maximised, untag
+from qpsvm.compiled.ranking import largest, untag
 from qpsvm.compiled.simd import add, add_centred, assign, dot, fill
 from qpsvm.qp.settings import Settings
 from qpsvm.svm.fitted.hyperplane import Hyperplane, accumulate, score_rows
@@ -185,7 +185,7 @@ def solve_small(
         return (UNDECIDED, *nothing)
     offset = state.point[-1] * abs(border[lists[0]])
     if outcome == INFEASIBLE:
-        assign(centre, 1.0 * intercept, X[lists[untag(_largest(alpha[:size]))[1]]])
+        assign(centre, 1.0 * intercept, X[lists[untag(largest(alpha[:size]))[1]]])
         proved = means_coincide(X, lists[:size], by_row[_COEFFICIENTS], centre, by_row)
         return (INSEPARABLE if proved else UNDECIDED, size, *nothing[1:])
     if span < width:
@@ -201,11 +201,6 @@ def solve_small(
         doubt = dense_doubt(X, by_row[_SCORES], centre, w, offset, doubt)
     evidence = total, length, shortest, longest, max(noise, doubt)
     return OPTIMAL, size, n_on_margin, state.counters[PIVOTS], offset, norm, lowest, evidence
-
-
-@maximised
-def _largest(x: Any) -> Any:
-    return x
 
 
 @inlined

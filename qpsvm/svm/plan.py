@@ -13,7 +13,7 @@ from qpsvm.svm.options import OWN_BACKENDS
 
 # The values of `info.route`. MONOMIALS are a polynomial kernel's own features.
 DIRECT, WORKING_SET, MONOMIALS = "direct", "working set", "monomials"
-COLUMNS, DECOMPOSITION, NEWTON = "columns", "decomposition", "newton"
+COLUMNS, DECOMPOSITION, NEWTON, SWEEPS = "columns", "decomposition", "newton", "sweeps"
 
 
 class Plan(NamedTuple):
@@ -64,7 +64,7 @@ def squared_routes(rows: Matrix, kernel: Kernel | None, backend: Any) -> tuple[s
     if type(rows) is np.ndarray or width <= tuning.NEWTON_SPARSE_WIDTH:
         is_narrow = width <= max(count, tuning.NEWTON_SPARSE_WIDTH)
         return (NEWTON, WORKING_SET) if is_narrow else (COLUMNS, WORKING_SET)
-    return (WORKING_SET,)
+    return (SWEEPS, WORKING_SET) if rows.nnz < 2**31 else (WORKING_SET,)
 
 
 def is_small(count: int, width: int, soft: bool = False) -> bool:

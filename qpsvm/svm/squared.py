@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
+from qpsvm.arrays import Floats
 from qpsvm.blocked.panels import OutOfTime
 from qpsvm.errors import ConvergenceError, NotSeparableError
 from qpsvm.memory import require_memory
@@ -21,9 +23,11 @@ from qpsvm.svm.fitted.record import Info
 from qpsvm.svm.fitting import fit, not_converged
 from qpsvm.svm.losses.squared_hinge import judge_squared, newton, ridges_for
 from qpsvm.svm.losses.survey import Guess
+from qpsvm.svm.losses.sweeps import sweep
 from qpsvm.svm.many.single import solve_by_columns
-from qpsvm.svm.plan import COLUMNS, DECOMPOSITION, NEWTON, WORKING_SET, Plan
+from qpsvm.svm.plan import COLUMNS, DECOMPOSITION, NEWTON, SWEEPS, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption
+from qpsvm.svm.solving.own import ActiveSetSolver
 from qpsvm.svm.working_set import Solver
 
 _TOO_HARD = "float64 cannot prove the optimum at this C; use a smaller one, or the hard margin"
@@ -48,6 +52,8 @@ def fit_squared(
         return model
     if DECOMPOSITION in routes:
         return fit(problem, Plan(DECOMPOSITION), solver, settings, warm, progress)
+    if SWEEPS in routes and (model := solve_by_sweeps([problem], settings)[0]):
+        return model
     if NEWTON in routes:
         with suppress(OutOfTime, np.linalg.LinAlgError), np.errstate(all="ignore"):
             guess, steps = newton(source, costs, problem.intercept, warm, settings)
@@ -58,6 +64,21 @@ def fit_squared(
                     return model
             settings = settings.after(steps)
     return _as_hard_margin(problem, solver, settings, progress)
+
+
+def solve_by_sweeps(problems: list[Problem], settings: Settings) -> list[Model | None]:
+    """The certified model, if any, of each of up to LANES problems on the same sparse rows."""
+    began, sources = perf_counter(), [cast(ArraySource, problem.source) for problem in problems]
+    signs = np.array([source.signs for source in sources])
+    with np.errstate(all="ignore"):
+        ridges = np.array([ridges_for(cast(Floats, problem.costs)) for problem in problems])
+        guesses, sweeps = sweep(sources[0].X, signs, ridges, problems[0].intercept, settings)
+    seconds = (perf_counter() - began) / len(problems)
+    info = Info(ActiveSetSolver.name, "optimal", sweeps, 0, 0.0, seconds, 0.0, SWEEPS)
+    models = (
+        guess and _judged(each, guess, info) for each, guess in zip(problems, guesses, strict=True)
+    )
+    return [model if model and model.certificate.holds(settings.tol) else None for model in models]
 
 
 def _as_hard_margin(

@@ -67,7 +67,16 @@ class Columns:
     ) -> None:
         """Fill in what it can prove of the groups that are small enough."""
         began, is_linear, sizes = perf_counter(), self.kernel is None, np.diff(groups.starts)
-        taken = (sizes > 1) & (sizes <= tuning.column_rows(is_linear, not self._is_narrow))
+        most = tuning.column_rows(is_linear, not self._is_narrow, len(sizes) * len(Cs) > 1)
+        if is_linear and squared:  # Newton's method or sweeps are quicker on more.
+            most = min(
+                most,
+                max(
+                    tuning.column_rows(True, False, True),
+                    2 * self.X.shape[1] * (not self._stays_sparse),
+                ),
+            )
+        taken = (sizes > 1) & (sizes <= most)
         if not taken.any() or (values := self.values) is None:
             return
         coarsest = 10 * COARSE if is_linear or isinstance(self.kernel, Polynomial) else math.inf

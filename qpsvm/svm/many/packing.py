@@ -91,4 +91,5 @@ class Packer:
         if len(self._planes) == self._count:
             return np.zeros((self._count, self.X.shape[1]))
         weights = sparse.csr_array((coefficients, rows, starts), (self._count, self.X.shape[0]))
+        weights = weights.toarray() if 8 * weights.nnz > math.prod(weights.shape) else weights
         return dense(weights @ self.columns.points)

@@ -13,22 +13,28 @@ from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
 from qpsvm.qp.settings import checked_settings
 from qpsvm.svm.api import solve
+from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_flag
+from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.kernels import Kernel, Precomputed
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.record import HINGE
+from qpsvm.svm.losses.sweeps import LANES
 from qpsvm.svm.many.bundle import Bundle
 from qpsvm.svm.many.columns import Columns
 from qpsvm.svm.many.groups import NUMBERS, OFFSET, STEPS, Groups, Outcomes, no_outcomes
 from qpsvm.svm.many.packing import Packer
-from qpsvm.svm.options import read_backend, read_budget, read_loss
-from qpsvm.threads import map_in_threads
+from qpsvm.svm.options import read_backend, read_budget, read_costs, read_loss
+from qpsvm.svm.plan import SWEEPS, squared_routes
+from qpsvm.svm.squared import solve_by_sweeps
+from qpsvm.threads import blocks, map_in_threads
 from qpsvm.tuning import THREADED_NUMBERS
 
 _DEFAULTS = {name: each.default for name, each in inspect.signature(solve).parameters.items()}
 _OWN_ARGUMENTS = "X", "y"
 _ROWS_NAMED = 12
+_SIGNS = np.array([-1, 1])
 
 
 def all_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +91,10 @@ class Tasks:
                 with np.errstate(all="ignore"):
                     self._columns.solve(groups, Cs, self.loss != HINGE, self.settings, found)
             _settle_lone_classes(groups, found)
+            if self.loss != HINGE and SWEEPS in squared_routes(
+                self.X, self.kernel, self.options["backend"]
+            ):
+                self._sweep(packer, groups, found)
 
             def work(group: int, chunk: Any = (groups, found, first)) -> None:
                 named, warm = labels(chunk[2] + group), starts(chunk[2] + group)
@@ -95,6 +105,28 @@ class Tasks:
             packer.add(groups, found)
             first += len(groups.starts) - 1
         return packer.bundle(self.loss, self.names)
+
+    def _sweep(self, packer: Packer, groups: Groups, found: Outcomes) -> None:
+        """Solve together the tasks that take in every row."""
+        is_whole = np.diff(groups.starts) == self.X.shape[0]
+        is_open = np.isnan(found.numbers[:, :, STEPS]) & is_whole & (packer.Cs < math.inf)[:, None]
+        tasks = np.argwhere(is_open).tolist()
+
+        def work(part: slice) -> None:
+            problems, lists = [], []
+            for place, group in tasks[part]:
+                where, C = groups.entries(group), float(packer.Cs[place])
+                lists.append(entries := where.start + np.argsort(groups.rows[where]))
+                signs, costs = read_costs(_SIGNS, groups.signs[entries], C, groups.weights[entries])
+                source = ArraySource(self.X, _SIGNS, signs)
+                problems.append(Problem(source, self.intercept, C=C, costs=costs, loss=self.loss))
+            for task, entries, model in zip(
+                tasks[part], lists, solve_by_sweeps(problems, self.settings), strict=True
+            ):
+                if model is not None:
+                    packer.note(found, task[0], task[1], entries, model)
+
+        map_in_threads(work, blocks(len(tasks), LANES))
 
     def _suits_threads(self, groups: Groups) -> bool:
         """Larger solves use the cores by themselves, and would keep Ctrl-C waiting."""

@@ -188,7 +188,8 @@ class Decomposition:
     def _solve(self, rows: Indices, effort: Effort) -> Status:
         state, count, intercept = self.state, len(rows), self.space.intercept
         signs, alpha = self.space.source.signs[rows], state.alpha[rows]
-        working, held = WorkingSet(rows, (), signs, state.upper[rows], alpha), state.alpha.copy()
+        working = WorkingSet(rows, (), signs, state.upper[rows], alpha, np.ones(count))
+        held = state.alpha.copy()
         held[rows] = 0.0
         excess = float(held @ state.signs) * intercept
         is_uneven = abs(excess) > EPS * held.sum()

@@ -103,7 +103,9 @@ def solve_exactly(
         if trial.status != Status.inaccurate:
             return trial, steps
         form.suits_blocks = False
-    trial, pivots = _by_pivots(form, working, solve_dual, settings.after(steps), working.start)
+    # Held rows leave a start that is nearer than its violations suggest.
+    method = solve_dual if working.targets is None else pivot_from
+    trial, pivots = _by_pivots(form, working, method, settings.after(steps), working.start)
     if isinstance(form, GramForm) and _has_diverged(trial, form, working):
         trial = Trial(Status.infeasible, trial.multipliers, None)
     return trial, steps + pivots
