@@ -3,6 +3,7 @@
 from os import PathLike
 from typing import Any
 
+from qpsvm.svm.fitted.lazy import LazyModel
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.storage import LABEL_KINDS, Entries, read, read_model
 from qpsvm.svm.many.multiclass import MulticlassModel, read_scheme
@@ -23,13 +24,14 @@ def load(path: str | PathLike[str]) -> Any:
 def read_classifier(entries: Entries) -> Model | MulticlassModel:
     """The model in a file, without any estimator around it."""
     if "multi_class" not in entries:
-        return Model(**vars(read_model(entries)))
+        fields = vars(read_model(entries))
+        is_lazy = "support_size" in entries
+        return LazyModel(fields, entries.integer("support_size")) if is_lazy else Model(**fields)
     classes = entries.array("classes", LABEL_KINDS, None)
     weighted = entries.array("weighted", "b", len(classes))
     scheme = read_scheme(classes, entries.text("multi_class"), weighted)
-    return MulticlassModel(
-        classes, scheme.multi_class, weighted, read_bundle(entries, scheme.count)
-    )
+    bundle = read_bundle(entries, scheme.count)
+    return MulticlassModel(classes, scheme.multi_class, weighted, bundle)
 
 
 def _build(entries: Entries) -> Any:

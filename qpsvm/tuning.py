@@ -44,6 +44,17 @@ def column_rows(is_linear: bool, is_stored: bool, are_several: bool) -> int:
     return 3000 if are_several else SINGLE_COLUMN_ROWS
 
 
+# Data beyond memory
+
+# A soft margin goes straight to all its rows, if it would then hold only this many numbers.
+EASILY_HELD = 1 << 22
+
+
+def pooled_width(is_sparse: bool) -> int:
+    """The most features for which the squared hinge sums rows into a matrix, and not holds them."""
+    return NEWTON_SPARSE_WIDTH if is_sparse else 2000
+
+
 # A working set's form
 
 # Up to this many features or rows, single pivots are quicker than block pivoting.

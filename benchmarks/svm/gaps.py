@@ -22,7 +22,9 @@ def kernel_times(kernel, X, anchors, weights: np.ndarray) -> np.ndarray:
 def gap(model: qpsvm.Model, X, signs: np.ndarray, weights=1.0, intercept: bool = True) -> float:
     """How far its objective can be above the optimum, relative to it. A sign of 0 omits a row."""
     costs, is_hinge = model.C * weights * abs(signs), model.loss == "hinge"
-    alpha = np.clip(model.alpha, 0, np.where(costs > 0, costs if is_hinge else np.inf, 0))
+    alpha = np.clip(
+        np.asarray(model.alpha), 0, np.where(costs > 0, costs if is_hinge else np.inf, 0)
+    )
     if intercept:
         totals = np.where(signs > 0, alpha[signs > 0].sum(), alpha[signs < 0].sum())
         alpha *= totals.min() / totals

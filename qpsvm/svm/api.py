@@ -13,7 +13,7 @@ from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.inputs import check_finite, read_flag, read_rows, read_weights
 from qpsvm.svm.data.labels import encode, read_labels
-from qpsvm.svm.data.large import is_dask_array, refuse_out_of_memory
+from qpsvm.svm.data.large import is_beyond_memory, is_dask_array, refuse_out_of_memory
 from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.direct import Suspects, solve_directly
 from qpsvm.svm.fitted.hyperplane import dense
@@ -21,6 +21,8 @@ from qpsvm.svm.fitted.kernels import read_kernel
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.record import HINGE, Facts
 from qpsvm.svm.fitting import fit
+from qpsvm.svm.large.passes import solve_beyond_memory
+from qpsvm.svm.large.rounds import Aim
 from qpsvm.svm.many.single import solve_by_columns
 from qpsvm.svm.options import (
     read_backend,
@@ -111,18 +113,21 @@ def solve(
     intercept = fit_intercept is True or read_flag("fit_intercept", fit_intercept)
     C, loss = C if C is None else read_cost(C), loss if loss is HINGE else read_loss(loss)
     kernel = None if type(kernel) is str and kernel == "linear" else kernel
-    if type(X) is not np.ndarray:
-        refuse_out_of_memory(X, C=C, kernel=kernel, sample_weight=sample_weight)
+    if type(X) is not np.ndarray and is_beyond_memory(X):
+        refuse_out_of_memory(X, kernel=kernel)
+        solver, known_rows = read_backend(backend, polish, settings), int(np.nan_to_num(X.shape[0]))
+        facts: Facts = np.empty(0), None, (known_rows, X.shape[-1]), None
+        warm = None if warm_start is None else read_warm_start(warm_start, facts, None)
+        if C is not None:
+            aim = Aim(C, loss, intercept, settings)
+            return solve_beyond_memory(X, y, sample_weight, aim, solver, progress)
+        refuse_out_of_memory(X, **{"sample_weight without C": sample_weight})
         if is_dask_array(X):
-            from qpsvm.svm.data.dask_source import DaskSource
+            from qpsvm.svm.large.dask_source import DaskSource
 
-            solver, lazy = read_backend(backend, polish, settings), DaskSource(X, y)
-            known_rows = int(np.nan_to_num(X.shape[0]))  # Counting them would take a pass.
-            facts: Facts = np.empty(0), None, (known_rows, X.shape[1]), None
-            warm = None if warm_start is None else read_warm_start(warm_start, facts, None)
-            return fit(
-                Problem(lazy, intercept), Plan(WORKING_SET), solver, settings, warm, progress
-            )
+            lazy = DaskSource(X, y)
+            problem = Problem(lazy, intercept, None, lazy.is_sparse)
+            return fit(problem, Plan(WORKING_SET), solver, settings, warm, progress)
     rows, names = read_rows(X)
     classes, signs = encode(read_labels(y, rows.shape[0]))
     signs, costs = read_costs(classes, signs, C, sample_weight)

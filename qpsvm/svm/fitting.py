@@ -36,7 +36,7 @@ def fit(
 ) -> Model:
     """Run the working-set loop, and return its certified model or raise."""
     problem.source.meter.deadline = settings.deadline
-    with np.errstate(all="ignore"), Reporter(progress, problem.source) as reporter:
+    with np.errstate(all="ignore"), Reporter(progress, problem.source.meter) as reporter:
         fitting = _Fitting(problem, solver, settings, reporter.report)
         try:
             status = fitting.run(plan, warm)

@@ -72,8 +72,13 @@ def read_costs(
     signs = signs * (counted > 0)
     for label, sign in zip(classes.tolist(), (-1, 1), strict=True):
         if sign not in signs:
-            raise InputError(f"the class {label!r} has no weight: its sample_weight is all zero")
+            raise weightless_error(label)
     return signs, costs
+
+
+def weightless_error(label: Any) -> InputError:
+    """The refusal of a class that is one of only two, and has no weight."""
+    return InputError(f"the class {label!r} has no weight: its weights are all zero")
 
 
 def read_warm_start(model: Any, facts: Facts, kernel: Kernel | None) -> Guess:
@@ -86,6 +91,7 @@ def read_warm_start(model: Any, facts: Facts, kernel: Kernel | None) -> Guess:
     # A precomputed matrix gains a column with each row.
     if not isinstance(kernel, Precomputed) or width < model.shape[1]:
         check_features(model, width, names, "for this warm_start, X")
+    model = model.without_rows()
     rows, alpha, free = model.support, model.support_alpha, len(model.support)
     if model.shape[0] > count:
         rows, alpha = rows[rows < count], alpha[rows < count]

@@ -13,7 +13,8 @@ from qpsvm.svm.options import OWN_BACKENDS
 
 # The values of `info.route`. MONOMIALS are a polynomial kernel's own features.
 DIRECT, WORKING_SET, MONOMIALS = "direct", "working set", "monomials"
-COLUMNS, DECOMPOSITION, NEWTON, SWEEPS = "columns", "decomposition", "newton", "sweeps"
+COLUMNS, DECOMPOSITION, PASSES = "columns", "decomposition", "passes"
+NEWTON, SWEEPS = "newton", "sweeps"
 
 
 class Plan(NamedTuple):

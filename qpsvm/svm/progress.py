@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
-from qpsvm.svm.data.source import Source
+from qpsvm.svm.data.meter import Meter
 from qpsvm.svm.losses.survey import Judged
+from qpsvm.svm.proof.checker import Certificate
 
 _QUIET_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2
@@ -56,10 +57,10 @@ ProgressOption = bool | Callable[[Progress], object] | None
 class Reporter:
     """Passes on the progress of one solve, for as long as it is entered."""
 
-    def __init__(self, option: ProgressOption, source: Source) -> None:
+    def __init__(self, option: ProgressOption, meter: Meter) -> None:
         if not (option is None or isinstance(option, bool | np.bool_) or callable(option)):
             raise InputError(f"progress must be None, True, False or a callable, not {option!r}")
-        self._option, self._meter = option, source.meter
+        self._option, self._meter = option, meter
         self._callback = option if callable(option) else None
         self._display: _Display | None = None
         self._known = Progress()
@@ -85,11 +86,14 @@ class Reporter:
 
     def report(self, support_size: int, judged: Judged | None) -> None:
         """Take note of a round of the working-set loop."""
+        self.note(support_size, judged and judged.certificate)
+
+    def note(self, support_size: int, proved: Certificate | None) -> None:
+        """Take note of any round."""
         if self._callback is None and self._display is None:
             return
         known = self._known._replace(support_size=support_size)
-        if judged is not None:
-            proved = judged.certificate
+        if proved is not None:
             known = known._replace(
                 margin_lower=max(known.margin_lower, proved.margin_lower or 0.0),
                 margin_upper=min(known.margin_upper, proved.margin_upper or math.inf),

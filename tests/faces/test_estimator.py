@@ -201,7 +201,7 @@ def test_cross_validation_slices_a_precomputed_kernel():
         ({"kernel": "rbf", "gamma": "big"}, "gamma"),
         ({"kernel": "rbf", "gamma": -1}, "gamma"),
         ({"class_weight": {"b": -1}}, "class_weight must be"),
-        ({"class_weight": {"b": 0}}, "'b' has no weight"),
+        ({"class_weight": {"b": 0, "c": 0}}, "'b' has no weight"),
         ({"class_weight": "even"}, "class_weight"),
         ({"decision_function_shape": "ova"}, "decision_function_shape"),
         ({"break_ties": "no"}, "break_ties"),
@@ -215,8 +215,8 @@ def test_bad_parameters_are_named(options, message):
 
 def test_bad_weights_are_named():
     X, y = clouds(3)
-    with pytest.raises(qpsvm.InputError, match="'c' has no weight"):
-        MaxMarginClassifier(C=1).fit(X, y, sample_weight=y != "c")
+    with pytest.raises(qpsvm.InputError, match="'b' has no weight"):
+        MaxMarginClassifier(C=1).fit(X, y, sample_weight=y == "c")
     with pytest.raises(qpsvm.InputError, match="row 89"):
         MaxMarginClassifier(C=1).fit(X, y, sample_weight=[1] * 89 + [-1])
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from qpsvm.svm.fitted.kernels import is_known_semidefinite
-from qpsvm.svm.plan import LANDMARKS, WORKING_SET, Plan, plan
+from qpsvm.svm.options import OWN_BACKENDS
+from qpsvm.svm.plan import DECOMPOSITION, WORKING_SET, Plan, plan
 
 
 @pytest.fixture(params=["planned", WORKING_SET])
@@ -13,11 +13,11 @@ def every_route(request, monkeypatch):
         monkeypatch.setattr("qpsvm.svm.api.plan", lambda *_: Plan(request.param))
 
 
-@pytest.fixture(params=["planned", WORKING_SET, LANDMARKS])
+@pytest.fixture(params=["planned", WORKING_SET, DECOMPOSITION])
 def every_kernel_route(request, monkeypatch):
-    def forced(rows, C, kernel, *others):
-        suits = request.param == WORKING_SET or (C is not None and is_known_semidefinite(kernel))
-        return Plan(request.param) if suits else plan(rows, C, kernel, *others)
+    def forced(rows, C, kernel, backend, patience):
+        suits = request.param == WORKING_SET or (C and kernel and backend in OWN_BACKENDS)
+        return Plan(request.param) if suits else plan(rows, C, kernel, backend, patience)
 
     if request.param != "planned":
         monkeypatch.setattr("qpsvm.svm.api.plan", forced)

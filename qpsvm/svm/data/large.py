@@ -19,20 +19,22 @@ def is_dask_array(value: Any) -> bool:
     return module is not None and isinstance(value, getattr(module, "Array", ()))
 
 
+def is_beyond_memory(X: Any) -> bool:
+    """Whether X is a Dask array or a large map. A copy of a map has no mode."""
+    is_map = isinstance(X, np.memmap) and X.mode is not None
+    return X.nbytes > LARGE_MAP_BYTES if is_map else is_dask_array(X)
+
+
 def refuse_out_of_memory(X: Any, **wanted: Any) -> None:
-    """Raise InputError if X is a Dask array or a large map, naming what is wanted and not None."""
+    """Raise InputError if X is beyond memory, naming what is wanted and not None."""
+    what, instead = f"a memory map of over {LARGE_MAP_BYTES >> 20} MiB", "np.asarray(X)"
     if is_dask_array(X):
         what, instead = "a Dask array", "X.compute()"
-    # A copy of a map keeps its class, but has no mode.
-    elif isinstance(X, np.memmap) and X.mode is not None and X.nbytes > LARGE_MAP_BYTES:
-        what, instead = f"a memory map of over {LARGE_MAP_BYTES >> 20} MiB", "np.asarray(X)"
-    else:
-        return
     for name, value in wanted.items():
-        if value is not None:
+        if value is not None and is_beyond_memory(X):
             raise InputError(
-                f"{name} is not supported out of memory, and X is {what}: only the linear hard "
-                f"margin and predictions are. If X fits in memory, pass {instead}"
+                f"{name} is not supported out of memory, and X is {what}: only linear fits and "
+                f"predictions are. If X fits in memory, pass {instead}"
             )
 
 
@@ -52,8 +54,8 @@ def refuse_unloaded(name: str, value: Any) -> None:
         return
     if is_dask_array(value):
         raise InputError(
-            f"{name} is a Dask array, which only solve, is_separable and a Model's predictions "
-            f"take; if it fits in memory, pass {name}.compute()"
+            f"{name} is a Dask array, which only solve, solve_multiclass, is_separable and "
+            f"their models take; if it fits in memory, pass {name}.compute()"
         )
     instead = f"{name}.to_dask_array()" if hasattr(value, "to_dask_array") else "a Dask array"
     raise InputError(

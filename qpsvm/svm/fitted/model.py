@@ -61,6 +61,15 @@ class Model(Record):
         """2/‖w‖: the width of the street."""
         return 2 * self.margin
 
+    @property
+    def support_size(self) -> int:
+        """The number of support vectors."""
+        return len(self.support)
+
+    def without_rows(self) -> "Model":
+        """This model, less any lists of rows that it would take a pass over the data to find."""
+        return self
+
     @cached_property
     def alpha(self) -> Floats:
         """The multipliers, one per training row, exactly 0 off the support."""
@@ -110,11 +119,13 @@ class Model(Record):
         """`finish` of the scores, a block at a time, so that only the result is as long as X."""
         separator = self.separator
         if is_dask_array(X):
-            from qpsvm.svm.data.dask_graphs import map_rows, whole_rows
+            from qpsvm.svm.large.dask_graphs import map_rows, whole_rows
 
             chunks = whole_rows(X)
             check_features(self, chunks.shape[1], None)
-            lazy: Array = map_rows(partial(_of_chunk, separator, finish), chunks, dtype)
+            lazy: Array = map_rows(
+                partial(_of_chunk, separator, finish), chunks, np.empty((), dtype)
+            )
             return lazy
         rows = self._read(X)
         results = np.empty(rows.shape[0], dtype)
@@ -141,7 +152,7 @@ class Model(Record):
         kernel = "" if self.kernel is None else f", kernel={self.kernel!r}"
         return (
             f"<qpsvm.Model: {kind}{kernel}, margin={self.margin:.6g}, "
-            f"{len(self.support)} support vectors of {self.shape[0]} rows × {self.shape[1]} "
+            f"{self.support_size} support vectors of {self.shape[0]} rows × {self.shape[1]} "
             f"features, gap={self.certificate.gap:.1e}, backend={self.info.backend!r}>"
         )
 

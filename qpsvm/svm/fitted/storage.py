@@ -37,8 +37,13 @@ def write(model: Record, path: str | os.PathLike[str]) -> None:
     InputError
         If the kernel or the labels could be stored only with pickle.
     """
+    write_entries(model_entries(model) | ({"version": 1} if model.loss == HINGE else {}), path)
+
+
+def model_entries(model: Record) -> dict[str, Any]:
+    """What its file holds."""
     entries = _separator_entries(model.separator) | _data_entries(model) | _report_entries(model)
-    write_entries(entries | ({"version": 1} if model.loss == HINGE else {"loss": model.loss}), path)
+    return entries | ({} if model.loss == HINGE else {"loss": model.loss})
 
 
 def write_entries(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:

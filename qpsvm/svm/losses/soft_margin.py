@@ -43,12 +43,12 @@ class SoftMargin:
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""
-        rows, self.sampled = self.source.first_rows(stride), stride > 1
-        return WorkingSet(rows, (), self.source.signs[rows], self._costs_of(rows), None)
+        (rows, costs), self.sampled = self._sample(stride), stride > 1
+        return WorkingSet(rows, (), self.source.signs[rows], costs, None)
 
     def around(self, guess: Guess, wanted: int) -> WorkingSet:
         """The working set for a guess from elsewhere, whose multipliers may not fit these rows."""
-        scored = self._by_side(guess, None)
+        scored = self._by_side(guess, 1)
         known = np.abs(scored.scores[guess.support] - 1) <= margin_band(self.accuracy, 0.0)
         rows = guess.support[known]
         scored.alpha[rows] = np.minimum(guess.alpha[known], self.costs[rows])
@@ -58,7 +58,7 @@ class SoftMargin:
         """Score one row in `stride`, and keep the `wanted` that are nearest to changing sides."""
         if self.sampled:  # A sample's multipliers stand for many rows each, and do not carry over.
             self.sampled = stride > 1
-            fresh = self._by_side(guess, self.source.first_rows(stride) if stride > 1 else None)
+            fresh = self._by_side(guess, stride)
             return Survey(lambda early, spare: self._select(fresh, wanted, warm=False), None, 0)
         scores, doubt = self.source.signed_scores(guess.separator, None)
         judged = self.judge(guess, scores, doubt)
@@ -73,19 +73,27 @@ class SoftMargin:
             lambda early, spare: self._select(scored, wanted, True, spare), judged, missed
         )
 
-    def _by_side(self, guess: Guess, rows: Indices | None) -> _Scored:
+    def _by_side(self, guess: Guess, stride: int) -> _Scored:
+        rows, costs = self._sample(stride) if stride > 1 else (None, self.costs)
         scores = self.source.signed_scores(guess.separator, rows)[0]
-        costs = self.costs if rows is None else self._costs_of(rows)
         return _Scored(rows, costs, scores, np.where(scores < 1, costs, 0.0))
 
-    def _costs_of(self, rows: Indices) -> Floats:
-        """A sample's costs, raised so that each class stands in for all its weight."""
-        costs, signs = self.costs[rows], self.source.signs[rows]
-        if self.sampled:
-            for sign in (-1, 1):
-                whole = self.costs @ (self.source.signs == sign)
-                costs[signs == sign] *= whole / costs[signs == sign].sum()
-        return costs
+    def _sample(self, stride: int) -> tuple[Indices, Floats]:
+        """One row in `stride`, with costs so raised that each class stands in for all its weight.
+
+        A row that outweighs that many others is always taken, as it is.
+        """
+        rows, signs = self.source.first_rows(stride), self.source.signs
+        if stride == 1:
+            return rows, self.costs[rows]
+        heavy = np.flatnonzero(self.costs > stride * self.costs.mean())
+        rows = np.union1d(rows, heavy) if len(heavy) else rows
+        costs, is_light = self.costs[rows], ~np.isin(rows, heavy)
+        for sign in (-1, 1):
+            own, whole = signs[rows] == sign, np.einsum("i,i", self.costs, signs == sign)
+            if (light := own & is_light).any():
+                costs[light] *= max((whole - costs[own & ~light].sum()) / costs[light].sum(), 1.0)
+        return rows, costs
 
     def _select(
         self, scored: _Scored, wanted: int, warm: bool, spare: float = np.inf

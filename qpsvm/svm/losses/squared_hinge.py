@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats, Signs
+from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
 from qpsvm.blocked.panels import check_deadline
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import assign_centred
@@ -46,32 +46,54 @@ def judge_squared(
     return Judged(guess, certificate, objective, on_margin, inside, slack)
 
 
+def moments_of(X: Matrix, at: Indices, signs: Signs, costs: Floats, centre: Floats) -> Floats:
+    """The M for which X[at] have a loss of zᵀMz, with z = (w, b, −1), if they all fall short."""
+    moments = np.zeros((len(centre) + 2,) * 2)
+    for block in blocks(len(at), _BLOCK // len(moments)):
+        rows = np.empty((block.stop - block.start, len(moments)))
+        _sign_rows(dense(X[at[block]]), signs[block], centre, rows)
+        rows[:, -2], rows[:, -1] = signs[block], 1.0
+        rows *= np.sqrt(costs[block])[:, None]
+        moments += rows.T @ rows
+    return moments
+
+
 def newton(
-    source: ArraySource, costs: Floats, intercept: bool, warm: Guess | None, settings: Settings
+    source: ArraySource,
+    costs: Floats,
+    intercept: bool,
+    warm: Guess | None,
+    settings: Settings,
+    moments: Floats | None = None,
 ) -> tuple[Guess, int]:
     """Each step is exact for the rows that fall short, so it ends once those stay the same.
 
+    Further rows, about a centre of 0, may be given by their `moments_of`.
     Returns the last iterate and the steps. May raise OutOfTime or LinAlgError.
     """
     (count, width), signs = source.shape, source.signs
-    centre, rows = intercept * middle_of(source.X), np.empty((count, width + intercept))
+    centre = middle_of(source.X) if intercept and moments is None else np.zeros(width)
+    rows = np.empty((count, width + intercept))
     for block in blocks(count, _BLOCK // width):
         _sign_rows(dense(source.X[block]), signs[block], centre, rows[block])
     point, identity = np.zeros(rows.shape[1]), (np.arange(rows.shape[1]) < width).astype(float)
     if warm is not None and isinstance(plane := warm.separator, Hyperplane):
         point[:] = np.append(plane.w, plane.scores(centre[None]))[: len(point)]
+    # The part of the objective that is the same quadratic throughout.
+    fixed, pull = np.diag(identity), np.zeros(len(point))
+    if moments is not None:
+        fixed, pull = fixed + 2 * moments[: len(pull), : len(pull)], 2 * moments[-1, : len(pull)]
     shortfalls, held = 1 - rows @ point, np.zeros(count, bool)
     hessian, steps, previous = np.zeros((len(point),) * 2), 0, math.inf
     while steps < _MAX_STEPS and not settings.limit_reached(steps):
         short = (shortfalls > 0) & (costs > 0)
         is_same = _update(hessian, rows, costs, held, short, settings.deadline)
-        descent = (2 * costs * shortfalls * short) @ rows - identity * point
-        ridge = np.maximum(identity, EPS * (hessian.diagonal() + 1))
-        step = np.linalg.solve(hessian + np.diag(ridge), descent)
+        slopes, matrix = fixed @ point - pull, hessian + fixed
+        descent = (2 * costs * shortfalls * short) @ rows - slopes
+        matrix.flat[:: len(matrix) + 1] += np.maximum(EPS * (hessian.diagonal() + 1) - identity, 0)
+        step = np.linalg.solve(matrix, descent)
         gain, rates, held = float(step @ descent), rows @ step, short
-        length = _line_minimum(
-            shortfalls, rates, costs, identity * step @ point, identity @ step**2
-        )
+        length = _line_minimum(shortfalls, rates, costs, step @ slopes, step @ fixed @ step)
         point, shortfalls, steps = point + length * step, shortfalls - length * rates, steps + 1
         # With the same rows a step only refines the last one, until rounding stops it.
         is_exact = gain <= EPS * (identity @ point**2 + costs @ (short * shortfalls) ** 2)
@@ -111,7 +133,7 @@ def _sign_rows(X: Floats, signs: Signs, centre: Floats, rows: Floats) -> None:
 def _line_minimum(
     shortfalls: Floats, rates: Floats, costs: Floats, slope: float, curvature: float
 ) -> float:
-    """Newton's method on the line, within a bracket. `slope` and `curvature` are ½‖w‖²'s."""
+    """Newton's method on the line, within a bracket. `slope` and `curvature` are the rest's."""
     length, low, high = 1.0, 0.0, math.inf
     for _ in range(_MAX_LINE_STEPS):
         first, second = slope + length * curvature, curvature

@@ -15,6 +15,7 @@ from qpsvm.svm.data.source import finite_scores, rows_of
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
 from qpsvm.svm.fitted.kernels import Kernel, filler
+from qpsvm.svm.fitted.lazy import LazyModel
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.monomials import Lifted
 from qpsvm.svm.fitted.record import Info
@@ -61,6 +62,9 @@ class Bundle:
         Points that linear models score about, and each model's number among them.
     lifted : dict
         The models that are also known in a polynomial kernel's own features.
+    support_sizes, lazy
+        For data beyond memory, which leaves no entries: each model's, and those that can still
+        read that data.
     """
 
     kernel: Kernel | None
@@ -79,6 +83,8 @@ class Bundle:
     centres: Floats
     centre_of: Indices
     lifted: dict[int, Lifted] = field(default_factory=dict)
+    support_sizes: Indices | None = None
+    lazy: dict[int, LazyModel] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -108,7 +114,7 @@ class Bundle:
         lower, upper = (numbers[LOWER], numbers[UPPER]) if is_hard else (None, None)
         backend, status, route = self.words[t].tolist()
         counts = int(numbers[STEPS]), int(numbers[POLISH_PIVOTS]), *numbers[COMPILE_TIME:]
-        return Model(
+        model = Model(
             self._separator(t, support, numbers[FACTOR] * coefficients),
             classes,
             self.feature_names,
@@ -124,6 +130,9 @@ class Bundle:
             Info._make((backend, status, *counts, route)),
             self.loss,
         )
+        if self.support_sizes is None:
+            return model
+        return self.lazy.get(t) or LazyModel(vars(model), int(self.support_sizes[t]))
 
     def chosen(self, models: Indices) -> "Bundle":
         """A bundle of some of the models, whose numbers ascend."""

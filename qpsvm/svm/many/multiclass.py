@@ -3,26 +3,30 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats, Indices
+from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import compiled
 from qpsvm.errors import InputError
-from qpsvm.svm.data.inputs import read_rows, read_weights
+from qpsvm.svm.data.inputs import read_flag, read_rows, read_weights
 from qpsvm.svm.data.labels import encode_many, read_labels
-from qpsvm.svm.data.large import refuse_out_of_memory
+from qpsvm.svm.data.large import is_beyond_memory, is_dask_array, refuse_out_of_memory
 from qpsvm.svm.fitted.kernels import read_kernel
 from qpsvm.svm.fitted.model import Model, check_features
 from qpsvm.svm.fitted.storage import write_entries
+from qpsvm.svm.large.census import MOST_CLASSES
+from qpsvm.svm.large.passes import reading, solve_in_passes
+from qpsvm.svm.large.rounds import Aim
 from qpsvm.svm.many.bundle import Bundle
 from qpsvm.svm.many.groups import GAP, Groups, paired_groups, whole_groups
+from qpsvm.svm.many.packing import bundle_of_lazy
 from qpsvm.svm.many.storage import bundle_entries
-from qpsvm.svm.many.tasks import Tasks, all_options
-from qpsvm.svm.options import read_cost
+from qpsvm.svm.many.tasks import Tasks, all_options, read_settings
+from qpsvm.svm.options import read_backend, read_cost, read_loss, weightless_error
 from qpsvm.threads import blocks
 
 OVO, OVR = "ovo", "ovr"
@@ -67,6 +71,13 @@ class Scheme:
             ), f"the class {self.classes.tolist()[model]!r} and the rest"
         pair = self.classes[self.pairs[model]]
         return pair, "the classes {!r} and {!r}".format(*pair.tolist())
+
+    def signs(self) -> Signs:
+        """For each model, a line with each class's sign in it, or 0."""
+        identity = np.eye(len(self.classes), dtype=np.int8)
+        if self.pairs is None:
+            return 2 * identity - 1
+        return np.asarray(identity[self.pairs[:, 1]] - identity[self.pairs[:, 0]])
 
     def groups(
         self, codes: Indices, weights: Floats, shares: Floats, chunk: int
@@ -124,6 +135,14 @@ class MulticlassModel(Scheme):
 
     def each_row(self, X: Any, finish: Any, like: Array) -> Array:
         """`finish` of a block of scores at a time. Each row's result has the form of `like`."""
+        if is_dask_array(X):
+            from qpsvm.svm.large.dask_graphs import map_rows, whole_rows
+
+            check_features(self.bundle, whole_rows(X).shape[1], None)
+            lazy: Array = map_rows(
+                partial(self.each_row, finish=finish, like=like), whole_rows(X), like
+            )
+            return lazy
         rows, names = read_rows(X)
         check_features(self.bundle, rows.shape[1], names)
         results = np.empty((rows.shape[0], *like.shape), like.dtype)
@@ -143,8 +162,8 @@ class MulticlassModel(Scheme):
     def __repr__(self) -> str:
         return (
             f"<qpsvm.MulticlassModel: {len(self.classes)} classes, {self.count} models by "
-            f"{self.multi_class!r}, {len(self.bundle.support)} support vectors of "
-            f"{self.bundle.shape[0]} rows, worst gap={self.bundle.numbers[:, GAP].max():.1e}>"
+            f"{self.multi_class!r}, {self.bundle.shape[0]} rows × {self.bundle.shape[1]} features,"
+            f" worst gap={self.bundle.numbers[:, GAP].max():.1e}>"
         )
 
 
@@ -155,7 +174,8 @@ def solve_multiclass(X: Any, y: Any, multi_class: str = OVO, **options: Any) -> 
     `warm_start` an earlier result. A class with no weight is never predicted.
     """
     options = all_options(options)
-    refuse_out_of_memory(X, solve_multiclass=True)
+    if is_beyond_memory(X):
+        return _beyond_memory(X, y, multi_class, options)
     rows, names = read_rows(X)
     classes, codes = encode_many(read_labels(y, rows.shape[0]))
     given, shares = options["sample_weight"], np.ones(len(classes))
@@ -175,16 +195,36 @@ def solve_multiclass(X: Any, y: Any, multi_class: str = OVO, **options: Any) -> 
     return MulticlassModel(classes, multi_class, scheme.weighted, bundle)
 
 
+def _beyond_memory(X: Any, y: Any, multi_class: Any, options: dict[str, Any]) -> MulticlassModel:
+    """All the models share each pass."""
+    C, kernel, settings = read_cost(options["C"]), options["kernel"], read_settings(options)
+    is_linear = isinstance(kernel, str) and kernel == "linear"
+    refuse_out_of_memory(X, kernel=None if is_linear else kernel)
+    refuse_out_of_memory(X, **{"solve_multiclass without C": None if C else True})
+    assert C is not None
+    intercept = read_flag("fit_intercept", options["fit_intercept"])
+    aim = Aim(C, read_loss(options["loss"]), intercept, settings)
+    solver = partial(read_backend, options["backend"], options["polish"], settings)
+    read_scheme(np.arange(2), multi_class, np.ones(2)), solver()  # Faults here cost no pass.
+    given = X, y, options["sample_weight"], MOST_CLASSES
+    with reading(*given, aim, options["progress"]) as (chunks, reporter):
+        layout = chunks.layout
+        totals = np.bincount(layout.codes, layout.sample.stands_for)
+        scheme = read_scheme(layout.classes, multi_class, totals)
+        signs = scheme.signs() * scheme.weighted
+        solved = np.flatnonzero((signs > 0).any(axis=1) & (signs < 0).any(axis=1)).tolist()
+        problems = [(signs[t], scheme.labels(t)[0], solver()) for t in solved]
+        models = dict(zip(solved, solve_in_passes(chunks, problems, aim, reporter), strict=True))
+    bundle = bundle_of_lazy(models, np.where((signs > 0).any(axis=1), 1.0, -1.0))
+    return MulticlassModel(layout.classes, multi_class, scheme.weighted, bundle)
+
+
 def read_scheme(classes: Array, multi_class: Any, totals: Array) -> Scheme:
     """The scheme for classes with these total weights."""
     if not isinstance(multi_class, str) or multi_class not in (OVO, OVR):
         raise InputError(f'multi_class must be "ovo" or "ovr", not {multi_class!r}')
     if np.count_nonzero(totals) < 2:
-        label = classes.tolist()[totals.argmin()]
-        raise InputError(
-            f"the class {label!r} has no weight, since its weights are all zero, "
-            "and that leaves under two classes"
-        )
+        raise weightless_error(classes.tolist()[totals.argmin()])
     return Scheme(classes, multi_class, totals > 0)
 
 

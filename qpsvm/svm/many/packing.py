@@ -1,19 +1,21 @@
 """Collecting outcomes, from compiled code and from single solves, into a bundle."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from qpsvm.arrays import Array, Floats, Indices, Matrix
+from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix
 from qpsvm.svm.data.inputs import FeatureNames
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
 from qpsvm.svm.fitted.kernels import anchors_of
+from qpsvm.svm.fitted.lazy import LazyModel
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.monomials import Lifted
 from qpsvm.svm.many.bundle import Bundle, support_of
 from qpsvm.svm.many.columns import Columns
-from qpsvm.svm.many.groups import FACTOR, Groups, Outcomes
+from qpsvm.svm.many.groups import FACTOR, NUMBERS, OFFSET, Groups, Outcomes
 from qpsvm.svm.plan import COLUMNS
 
 _WORDS = "active_set", "optimal", COLUMNS
@@ -44,9 +46,7 @@ class Packer:
             largest = separator.largest
             if separator.explicit is not None:
                 self._lifted[t] = separator.explicit
-        certificate = [math.nan if number is None else number for number in model.certificate]
-        own = separator.offset, separator.norm, factor, largest, model.objective
-        found.numbers[place, group] = *own, *certificate, *info[2:7]
+        found.numbers[place, group] = _numbers(model, factor, largest)
 
     def add(self, groups: Groups, found: Outcomes) -> None:
         """Keep only the entries that matter."""
@@ -93,3 +93,24 @@ class Packer:
         weights = sparse.csr_array((coefficients, rows, starts), (self._count, self.X.shape[0]))
         weights = weights.toarray() if 8 * weights.nnz > math.prod(weights.shape) else weights
         return dense(weights @ self.columns.points)
+
+
+def bundle_of_lazy(models: dict[int, LazyModel], offsets: Floats) -> Bundle:
+    """Models of data beyond memory, by their numbers. Any others are the constants `offsets`."""
+    first, count = next(iter(models.values())), len(offsets)
+    numbers, (normals, centres) = np.zeros((count, NUMBERS)), np.zeros((2, count, first.shape[1]))
+    numbers[:, OFFSET], sizes, info = offsets, np.zeros(count, np.int64), first.info
+    for t, model in models.items():
+        numbers[t], sizes[t] = _numbers(model, 1.0, 0.0), model.support_size
+        normals[t], centres[t] = model.w, model.centre
+    lists = np.zeros(count + 1, np.int64), NO_ROWS, np.zeros(0), np.zeros(0), np.zeros(0, bool)
+    words = np.array([(info.backend, info.backend_status, info.route)] * count)
+    tables = numbers, np.full(count, first.C), words, normals, centres, np.arange(count)
+    parts: tuple[Any, ...] = *lists, *tables, {}, sizes, models
+    return Bundle(None, first.loss, first.shape, None, *parts)
+
+
+def _numbers(model: Model, factor: float, largest: float) -> tuple[float, ...]:
+    certificate = [math.nan if number is None else number for number in model.certificate]
+    own = model.separator.offset, model.separator.norm, factor, largest, model.objective
+    return *own, *certificate, *model.info[2:7]

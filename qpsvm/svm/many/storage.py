@@ -29,6 +29,8 @@ def bundle_entries(bundle: Bundle, classes: Array) -> dict[str, Any]:
     entries |= {name: getattr(bundle, name) for name in _PLAIN}
     if bundle.kernel is None:
         centres = {"centres": bundle.centres, "centre_of": bundle.centre_of}
+        if bundle.support_sizes is not None:
+            entries["support_sizes"] = bundle.support_sizes
         return entries | centres | {"kernel": "linear", "normals": bundle.vectors}
     if lifted := [lifted_entries(each) for each in bundle.lifted.values()]:
         entries |= {name: np.array([each[name] for each in lifted]) for name in _LIFTED}
@@ -53,7 +55,9 @@ def read_bundle(entries: Entries, count: int) -> Bundle:
         centres = entries.finite("centres", None, shape[1])
         centre_of = entries.rows("centre_of", len(centres), count)
         normals = entries.finite("normals", count, shape[1])
-        return Bundle(None, loss, shape, names, *lists, *tables, normals, centres, centre_of)
+        sizes = entries.array("support_sizes", "i", count) if "support_sizes" in entries else None
+        planes = normals, centres, centre_of
+        return Bundle(None, loss, shape, names, *lists, *tables, *planes, support_sizes=sizes)
     kernel, lifted = read_saved_kernel(entries), {}
     anchors = read_anchors(entries, kernel, len(support_of(rows, signed)), shape[1])
     for k, t in enumerate(entries.rows("lifted", count).tolist() if "lifted" in entries else ()):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
-from qpsvm.qp.settings import checked_settings
+from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.api import solve
 from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.inputs import FeatureNames, check_finite, read_flag
@@ -44,6 +44,12 @@ def all_options(given: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in (_DEFAULTS | given).items() if k not in _OWN_ARGUMENTS}
 
 
+def read_settings(options: dict[str, Any]) -> Settings:
+    """The tolerance and the limits among `all_options`. The clock starts now."""
+    limits = (options[name] for name in ("max_iter", "time_limit", "backend_options"))
+    return checked_settings(options["tol"], 0.0, *limits)
+
+
 class Tasks:
     """Rows and the options of `solve`, of which C, the kernel and the weights are given apart.
 
@@ -59,8 +65,7 @@ class Tasks:
         options: dict[str, Any],
         tolerated: float = 0.0,
     ) -> None:
-        limits = (options[name] for name in ("max_iter", "time_limit", "backend_options"))
-        self.settings = checked_settings(options["tol"], 0.0, *limits)
+        self.settings = read_settings(options)
         self.is_own = not read_backend(
             options["backend"], options["polish"], self.settings
         ).external

@@ -78,7 +78,7 @@ def test_bad_data(call, rows, labels, message):
         ({"fit_intercept": None}, "fit_intercept"),
         ({"progress": "yes"}, "progress"),
         ({"warm_start": [1, 2]}, "warm_start must be a Model"),
-        ({"kernel": "rbf"}, r"RBF\(gamma\)"),
+        ({"kernel": "gaussian"}, r"RBF\(gamma\)"),
         ({"kernel": qpsvm.RBF}, r"RBF\(gamma\)"),
         ({"kernel": "precomputed"}, "square"),
         ({"sample_weight": [1, 1]}, "sample_weight must have shape"),

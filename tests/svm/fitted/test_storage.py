@@ -178,7 +178,7 @@ def test_foreign_files_are_refused(write, path):
 @pytest.mark.parametrize(
     ("name", "key", "change", "message"),
     [
-        ("linear", "version", lambda v: v + 1, "version 2, which is newer"),
+        ("linear", "version", lambda v: v + 2, "version 3, which is newer"),
         ("linear", "version", lambda v: v - 1, "no format version 0"),
         ("linear", "w", lambda v: v[:1], "'w'"),
         ("linear", "w", lambda v: v * np.nan, "not finite"),

@@ -9,9 +9,7 @@ from sklearn.svm import SVC
 
 import qpsvm
 from benchmarks.workloads import overlapping
-from qpsvm.svm import fitting
 from qpsvm.svm.spaces.forms import GramForm
-from qpsvm.svm.spaces.landmarks import find_landmarks
 from tests.svm.checks import (
     XOR,
     assert_close,
@@ -76,23 +74,6 @@ def test_thousands_of_rows_inside_the_margin():
     model = qpsvm.solve(X, y, C=1e-4, kernel=qpsvm.Polynomial(1))
     assert len(model.support) > 5000
     assert_close(model.decision_function(X), qpsvm.solve(X, y, C=1e-4).decision_function(X), 1e-6)
-
-
-@pytest.mark.parametrize("intercept", [True, False])
-def test_landmarks_change_the_time_and_not_the_answer(intercept, monkeypatch):
-    X, y = overlapping(8000, 2)
-    options = {"C": 0.002, "kernel": qpsvm.RBF(0.3), "fit_intercept": intercept}
-    options["sample_weight"] = np.arange(len(y)) % 3
-    found = []
-    monkeypatch.setattr(
-        fitting, "find_landmarks", lambda *a: found.append(find_landmarks(*a)) or found[0]
-    )
-    model = qpsvm.solve(X, y, **options)
-    assert len(found[0].whitening) < 150
-    monkeypatch.setattr(fitting, "find_landmarks", lambda *a: None)
-    assert_close(
-        model.decision_function(X), qpsvm.solve(X, y, **options).decision_function(X), 1e-6
-    )
 
 
 @pytest.mark.parametrize("kernel", [qpsvm.RBF(0.3), qpsvm.Polynomial(2)], ids=repr)

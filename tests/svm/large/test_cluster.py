@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import qpsvm
+from benchmarks.workloads import overlapping
 
 
 def chunked(X, y, rows, y_rows):
@@ -73,8 +74,11 @@ def test_a_stopped_pass_is_cancelled(client, problem, tmp_path, stop):
     assert len(list(tmp_path.iterdir())) < X.numblocks[0] / 2
 
 
-def test_killing_a_worker_in_the_second_pass(client, problem, assert_same_model, tmp_path):
-    X, y, expected = problem
+@pytest.mark.parametrize("options", [{}, {"C": 0.1}, {"C": 0.1, "loss": "squared_hinge"}])
+def test_killing_a_worker_in_the_second_pass(client, problem, tmp_path, options):
+    X, y = overlapping(40_000, 6) if options else problem[:2]
+    expected = qpsvm.solve(X, y, **options)
+    client.wait_for_workers(2)
     log = tmp_path / "readers"
 
     def die_on_the_second_read(chunk, block_id=None):
@@ -86,7 +90,9 @@ def test_killing_a_worker_in_the_second_pass(client, problem, assert_same_model,
         return chunk
 
     lazy_X, lazy_y = chunked(X, y, 2_000, 2_000)
-    model = qpsvm.solve(lazy_X.map_blocks(die_on_the_second_read, meta=X[:0]), lazy_y)
-    assert_same_model(model, expected)
+    model = qpsvm.solve(lazy_X.map_blocks(die_on_the_second_read, meta=X[:0]), lazy_y, **options)
+    assert model.objective == pytest.approx(expected.objective, rel=1e-9)
+    np.testing.assert_allclose(model.w, expected.w, rtol=0, atol=1e-9)
+    np.testing.assert_array_equal(np.asarray(model.support), expected.support)
     _, killed, successor, *_ = log.read_text().split()
     assert killed != successor

@@ -36,8 +36,14 @@ def whole_rows(X: DaskArray) -> DaskArray:
     check_shape(X.shape)
     if X.dtype.kind not in "fiub":
         raise InputError(f"X's dtype is {X.dtype}; it must hold real numbers, so use X.astype")
-    if not isinstance(X._meta, np.ndarray):
-        raise InputError(f"X's chunks are {type(X._meta).__name__}, but must be dense NumPy arrays")
+    if not hasattr(X, "to_delayed"):
+        raise InputError(
+            "Dask's query planning for arrays is not supported; unset array.query-planning"
+        )
+    if not (isinstance(X._meta, np.ndarray) or hasattr(X._meta, "tocsr")):
+        raise InputError(
+            f"X's chunks are {type(X._meta).__name__}, but must be NumPy or sparse arrays"
+        )
     if np.isnan(X.shape[1]):
         raise InputError("X's number of columns is unknown; call X.compute_chunk_sizes() first")
     if X.numblocks[1] == 1:
@@ -49,33 +55,34 @@ def whole_rows(X: DaskArray) -> DaskArray:
     return X.rechunk((rows, -1), method="tasks")
 
 
-def map_rows(function: Callable[[Array], Array], X: DaskArray, dtype: Any) -> DaskArray:
-    """The lazy vector of `function` on each chunk of X, which holds whole rows."""
-    starts = list(accumulate(X.chunks[0], initial=0))
-    return X.map_blocks(partial(_on_rows, function, starts), drop_axis=1, meta=np.empty(0, dtype))
+def map_rows(function: Callable[[Array], Array], X: DaskArray, like: Array) -> DaskArray:
+    """`function` of each chunk of X, which holds whole rows. A row's result is `like` this."""
+    work = partial(_on_rows, function, list(accumulate(X.chunks[0], initial=0)))
+    form = {"chunks": (X.chunks[0], like.shape)} if like.ndim else {"drop_axis": 1}
+    return X.map_blocks(work, meta=np.empty((0, *like.shape), like.dtype), **form)
 
 
 def _on_rows(function: Any, starts: list[float], X: Array, block_id: Any = None) -> Any:
     try:
-        return function(X)
+        return function(X.tocsr() if hasattr(X, "tocsr") else X)
     except InputError as error:
         chunk = block_id[0]
         start = "" if np.isnan(starts[chunk]) else f", which starts at row {starts[chunk]}"
         raise InputError(f"{error} of chunk {chunk}{start}") from None
 
 
-def map_pairs(work: Callable[[int, Any, Any], Any], X: DaskArray, y: DaskArray) -> list[Any]:
-    """The delayed `work(chunk number, rows, labels)` of each chunk. y is a column.
+def map_chunks(work: Callable[..., Any], X: DaskArray, *columns: DaskArray) -> list[Any]:
+    """The delayed `work(chunk number, rows, *columns)` of each chunk.
 
-    One graph holds both arrays, so a chunk of X is made once even if y is computed from it.
+    One graph holds all the arrays, so a chunk of X is made once even if y is computed from it.
     """
-    chunks = ((1,) * X.numblocks[0], (1,))
-    results = X.map_blocks(partial(_on_pair, work), y, chunks=chunks, meta=np.empty((0, 0), object))
+    chunks, meta = ((1,) * X.numblocks[0], (1,)), np.empty((0, 0), object)
+    results = X.map_blocks(partial(_on_chunk, work), *columns, chunks=chunks, meta=meta)
     return list(results.to_delayed().ravel())
 
 
-def _on_pair(work: Any, X: Any, y: Any, block_id: Any = None) -> Any:
-    return work(block_id[0], X, y)
+def _on_chunk(work: Any, *arrays: Any, block_id: Any = None) -> Any:
+    return work(block_id[0], *arrays)
 
 
 def reduce_in_tree(nodes: list[Any], combine: Callable[..., Any], meter: Meter) -> Any:

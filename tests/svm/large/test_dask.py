@@ -15,11 +15,11 @@ import pandas as pd
 import pytest
 import zarr
 from dask.callbacks import Callback
-from scipy import sparse
 
 import qpsvm
 from benchmarks.workloads import separable
-from qpsvm.svm.data.dask_chunks import Candidates, Census
+from qpsvm.svm.large.census import Census
+from qpsvm.svm.large.search import Candidates
 
 
 def lazy(array, rows=7_000):
@@ -209,18 +209,15 @@ def test_an_array_that_changes_between_passes_is_refused(problem):
 
 
 REFUSED = {
-    "C is not": lambda X, y, model: qpsvm.solve(X, y, C=1.0),
+    "without C is not": lambda X, y, model: qpsvm.solve_multiclass(X, y),
     "kernel is not": lambda X, y, model: qpsvm.is_separable(X, y, kernel=qpsvm.RBF(1.0)),
-    "sample_weight is not": lambda X, y, model: qpsvm.solve(X, y, sample_weight=y),
+    "sample_weight without C": lambda X, y, model: qpsvm.solve(X, y, sample_weight=y),
     "compile_qp is not": lambda X, y, model: qpsvm.compile_qp(X, y),
     "project is not": lambda X, y, model: model.project(X),
     "is a Dask array": lambda X, y, model: qpsvm.compare(X, y),
     r"X\.to_dask_array": lambda X, y, model: qpsvm.solve(dd.from_dask_array(X), y),
     r"y\.to_dask_array": lambda X, y, model: qpsvm.solve(X, dd.from_dask_array(y)),
     "from_zarr": lambda X, y, model: model.predict(zarr.zeros(X.shape)),
-    "chunks are csr_array": lambda X, y, model: qpsvm.solve(
-        X.map_blocks(sparse.csr_array, meta=sparse.csr_array((0, 0))), y
-    ),
     "5 features": lambda X, y, model: model.predict(X[:, :5]),
     "progress must be": lambda X, y, model: qpsvm.solve(X, y, progress="yes"),
 }

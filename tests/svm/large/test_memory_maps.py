@@ -70,9 +70,9 @@ def test_a_small_map_is_an_ordinary_array(tmp_path):
 def test_a_large_map_is_refused_what_would_load_it(tmp_path, problem, name):
     X = np.memmap(tmp_path / "X", np.float64, "w+", shape=(LARGE_MAP_BYTES // 48 + 1, 6))
     calls = {
-        "C": lambda: qpsvm.solve(X, None, C=1.0),
+        "solve_multiclass without C": lambda: qpsvm.solve_multiclass(X, None),
         "kernel": lambda: qpsvm.solve(X, None, kernel=qpsvm.RBF(1.0)),
-        "sample_weight": lambda: qpsvm.solve(X, None, sample_weight=X[:, 0]),
+        "sample_weight without C": lambda: qpsvm.solve(X, None, sample_weight=X[:, 0]),
         "compile_qp": lambda: qpsvm.compile_qp(X, None),
         "project": lambda: problem[2].project(X),
         "compare": lambda: qpsvm.compare(X, None),
