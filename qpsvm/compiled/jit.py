@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 import numba
-from numba.core import event, registry
+from numba.core import compiler_lock, event, registry
 
 from qpsvm.compiled.cache import Cache
 from qpsvm.compiled.interrupts import safe_interrupts
@@ -37,7 +37,7 @@ class _Kernel(registry.CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         self._twin = numba.njit(pipeline_class=Part, no_cpython_wrapper=True, **_OPTIONS)(function)
         super().__init__(function, {}, _OPTIONS | {"nopython": True}, Whole)
-        self._cache = Cache(function)
+        self._cache, self._aliases = Cache(function), set[Any]()
 
     @property
     def _numba_type_(self) -> Any:
@@ -45,8 +45,21 @@ class _Kernel(registry.CPUDispatcher):  # type: ignore[misc]
         return self._twin._numba_type_
 
     def compile(self, signature: Any) -> Any:
-        with safe_interrupts(), _without_collection():
-            return super().compile(signature)
+        """Read-only arrays share the code of writable ones, unless everything is being checked."""
+        shared = signature if numba.config.BOUNDSCHECK else tuple(map(_writable, signature))
+        with safe_interrupts(), _without_collection(), compiler_lock.global_compiler_lock:
+            entry = super().compile(shared)
+            if shared != signature and signature not in self._aliases:
+                self._aliases.add(signature)
+                self._insert([kind._code for kind in signature], entry, False)
+        return entry
+
+
+def _writable(kind: Any) -> Any:
+    if isinstance(kind, numba.types.BaseTuple):
+        members = list(map(_writable, kind))
+        return numba.types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
+    return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
 
 
 @contextmanager

@@ -219,8 +219,10 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _read_new(self, X: Any) -> Matrix:
         check_is_fitted(self)
         refuse_unloaded("X", X)
-        with _as_input_error():  # The models check each value as they score.
-            return validate_data(self, X, reset=False, ensure_all_finite=False, **_ACCEPTED)
+        # The models check each value as they score, but a kernel matrix's are named first.
+        is_checked = self.kernel == "precomputed"
+        with _as_input_error():
+            return validate_data(self, X, reset=False, ensure_all_finite=is_checked, **_ACCEPTED)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ from qpsvm.tolerances import CLEARLY_OFF_MARGIN, IMBALANCE, ON_MARGIN, REPEATED_
 Request = Partition | Candidate
 
 # Each sample is up to this many times the last.
-_GROWTH = 10
+_GROWTH = 16
 # The band triples with each failure, so this is never near.
 _MAX_CHECKS = 60
 # Bytes for each number that is held, with its copies.

@@ -57,9 +57,9 @@ def test_a_small_map_is_an_ordinary_array(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        "C",
+        "solve_multiclass without C",
         "kernel",
-        "sample_weight",
+        "sample_weight without C",
         "compile_qp",
         "project",
         "compare",

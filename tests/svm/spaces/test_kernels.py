@@ -226,7 +226,7 @@ def test_separable_rows_whose_features_coincide_to_rounding_get_no_verdict(start
 
 
 def test_features_are_listed_only_once_inner_products_fail(monkeypatch):
-    monkeypatch.setattr("qpsvm.tuning.FEW_MONOMIAL_NUMBERS", 0)
+    monkeypatch.setattr("qpsvm.tuning.FEW_MONOMIALS", 0)
     (X, y), kernel = overlapping(200, 3), qpsvm.Polynomial(2, 0.3)
     near, far = (qpsvm.solve(X + offset, y, C=1, kernel=kernel) for offset in (0, 100))
     assert (near.separator.explicit is None, far.separator.explicit is None) == (True, False)
