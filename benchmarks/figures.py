@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 import qpsvm
+from benchmarks.workloads import overlapping
 from qpsvm import examples
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
@@ -36,12 +38,21 @@ def gallery() -> Figure:
     return figure
 
 
+def path() -> Figure:
+    """A kernel's models of overlapping classes, from too stiff to too supple."""
+    X, y = overlapping(1600, 6)
+    models = qpsvm.solve_path(X[:400], y[:400], np.logspace(-2, 3, 16), kernel="rbf")
+    figure = Figure(figsize=(6.4, 5.6), layout="constrained")
+    qpsvm.plot.path(models, X[400:], y[400:], figure.subplots(3, sharex=True))
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=IMAGES)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for draw, dpi in ((street, 100), (gallery, 80)):
+    for draw, dpi in ((street, 100), (gallery, 80), (path, 90)):
         draw().savefig(folder / f"{draw.__name__}.png", dpi=dpi, metadata={"Software": None})
 
 

@@ -60,4 +60,15 @@ def test_read_only_install(benchmark, fresh_install):
     nowhere = str(fresh_install / "qpsvm" / "__pycache__")
     environment = os.environ | {"HOME": nowhere, "XDG_CACHE_HOME": nowhere}
     benchmark.pedantic(python, (SCRIPTS["solve"], fresh_install), {"env": environment})
-    assert not list(fresh_install.rglob("*.nbi"))
+    assert not list(fresh_install.rglob("*.nbc"))
+
+
+@pytest.mark.full
+def test_compile_command(benchmark, fresh_install):
+    benchmark.pedantic(
+        python, ("import qpsvm.cli as c; assert not c.main(['compile'])", fresh_install)
+    )
+    kept = set(fresh_install.rglob("*.nbc"))
+    for script in SCRIPTS.values():
+        python(script, fresh_install)
+    assert set(fresh_install.rglob("*.nbc")) == kept

@@ -115,6 +115,23 @@ def robustness(random: Generator, draws: int) -> Figures:
     }
 
 
+def leave_one_out(random: Generator, draws: int) -> Figures:
+    """Leaving out each row in turn makes at most as many errors as there are support vectors."""
+    errors, sizes = [], []
+    for _ in range(draws):
+        X, C = random.normal(size=(40, random.integers(2, 30))), 10 ** random.uniform(-1, 2)
+        y = np.where(X[:, 0] + random.uniform() * random.normal(size=40) > 0, 1.0, -1.0)
+        refits = (qpsvm.solve(np.delete(X, i, 0), np.delete(y, i), C=C) for i in range(len(y)))
+        errors.append(sum(model.predict(X[[i]])[0] != y[i] for i, model in enumerate(refits)))
+        sizes.append(len(qpsvm.solve(X, y, C=C).support))
+    shares = np.divide(errors, sizes)
+    return {
+        "sets with more errors than support vectors": np.count_nonzero(shares > 1),
+        "most errors, as a share of the support": shares.max(),
+        "median errors, as a share of the support": float(np.median(shares)),
+    }
+
+
 def perceptron(random: Generator, draws: int) -> Figures:
     """Each row order gives the perceptron a narrower street, after at most (R/γ)² mistakes."""
     X, y = examples.blobs()
@@ -196,6 +213,7 @@ CLAIMS = {
     square: 500,
     support_only: 300,
     robustness: 300,
+    leave_one_out: 300,
     perceptron: 200,
 }
 

@@ -12,15 +12,15 @@ from tests.processes import ROOT, lines_of
 
 # A part may import itself and the parts in earlier layers. The faces may use each other.
 LAYERS = [
-    {"arrays", "errors", "extras", "memory", "threads", "tolerances", "tuning", "compiled"},
+    {"arrays", "errors", "extras", "memory", "text", "threads", "tolerances", "tuning", "compiled"},
     {"blocked"},
     {"qp"},
     {"activeset"},
     {"backends"},
     {"dispatch"},
     {"svm"},
-    {"__init__", "__main__", "cli", "comparison", "datafiles", "estimator", "examples"}
-    | {"loading", "measure", "plot", "torch"},
+    {"__init__", "__main__", "cli", "comparison", "estimator", "examples"}
+    | {"loading", "measure", "plot", "torch", "warming"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 MODULES = {

@@ -1,14 +1,12 @@
 """Drawing the cases, and printing the scores."""
 
 from contextlib import suppress
-from itertools import product
 
-import numpy as np
 import pytest
-from scipy import sparse
 
 import qpsvm
 from benchmarks.wide import families
+from qpsvm.warming import JOBS
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -33,18 +31,8 @@ def loaded_backends() -> None:
             qpsvm.solve([[0], [1]], [0, 1], backend, C=C)
     with suppress(ImportError):
         import sklearnex.svm  # noqa: F401
-    X, y = np.random.default_rng(0).normal(size=(4000, 2)), np.arange(4000) % 3
-    for loss, kernel in product(("hinge", "squared_hinge"), ("linear", "rbf")):
-        for rows in 90, 4000:
-            qpsvm.solve_multiclass(
-                X[:rows], y[:rows], "ovr", C=1, loss=loss, kernel=kernel
-            ).predict(X)
-    steps = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(999, 1000))
-    for P in sparse.eye_array(1000), steps.T @ steps:
-        for h in 0.0, 1.0:
-            qpsvm.solve_qp(P, np.ones(1000), steps, np.full(999, -h), lb=0, ub=1)
-    qpsvm.solve_qp_batch(np.eye(1), [[1.0]]).vjp([[1.0]])
-    qpsvm.solve_qp(np.eye(1), [1.0])
+    for job in JOBS:
+        job()
 
 
 def pytest_terminal_summary(terminalreporter, config: pytest.Config) -> None:

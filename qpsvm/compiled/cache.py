@@ -8,6 +8,7 @@ import os
 import pickle
 import secrets
 import sys
+import tempfile
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -69,6 +70,16 @@ def folders() -> list[Path]:
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, own)]
     return [_PACKAGE / "__pycache__", Path(user_cache_dir("numba", False), own)]
+
+
+def writable_folder() -> Path:
+    """The folder that new code goes to. Raises OSError if there is none."""
+    for folder in folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    raise OSError(f"cannot write to {' or '.join(map(str, folders()))}; set NUMBA_CACHE_DIR")
 
 
 def _short_hash(text: str) -> str:

@@ -95,9 +95,9 @@ def balance_columns(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats
     shares = np.maximum(per_column, 1)
     for _ in range(_MAX_SWEEPS):
         rows, before = magnitudes @ units, units
-        _divide_into(rows, per_row)
+        _divide_into(rows, np.asarray(per_row, float))
         units = rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots
-        _divide_into(units, shares)
+        _divide_into(units, np.asarray(shares, float))
         if (changes := units / before).max() < _SETTLED * changes.min():
             break
     lone = (per_column == 0) & (slopes > 0)

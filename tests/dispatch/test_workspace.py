@@ -1,12 +1,15 @@
 """A workspace gives the answers of cold solves, whatever is done to it."""
 
 import pickle
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import qpsvm
 from qpsvm import QP, InputError, Workspace, solve_qp
 from tests.qp.problems import BACKENDS, chain_qp, kkt_error, random_qp
 
@@ -278,3 +281,16 @@ def test_the_deadline_cuts_a_long_factorisation_short():
     workspace = Workspace(QP(np.eye(1500) + 1, np.ones(1500)))
     assert workspace.solve(time_limit=0).status == "time_limit"
     assert_allclose(workspace.solve().x, -1 / 1501)
+
+
+def test_its_problem_is_consistent_while_another_thread_edits():
+    def edit():
+        for level in range(2, 1500):
+            workspace.update(q=np.full(40, 1.0 * level), h=np.full(30, 1.0 * level))
+
+    workspace = qpsvm.Workspace(qpsvm.QP(np.eye(40), np.ones(40), np.ones((30, 40)), np.ones(30)))
+    (editor := threading.Thread(target=edit)).start()
+    while editor.is_alive():
+        qp = workspace.qp
+        time.sleep(0)
+        assert set(qp.q) == set(qp.h) == {qp.q[0]}

@@ -1,5 +1,6 @@
 import gzip
 import json
+import lzma
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,9 @@ def save_csr(path, **changes):
         ("data", lambda path: path.write_bytes(LIBSVM.encode())),
         ("crlf.txt", lambda path: path.write_bytes(LIBSVM.replace("\n", "\r\n").encode())),
         ("data.gz", lambda path: path.write_bytes(gzip.compress(LIBSVM.encode()))),
+        ("data.GZ", lambda path: path.write_bytes(gzip.compress(LIBSVM.encode()))),
+        ("data.xz", lambda path: path.write_bytes(lzma.compress(LIBSVM.encode()))),
+        ("data.csv.libsvm", lambda path: path.write_bytes(LIBSVM.encode("utf-8-sig"))),
         ("dense.npz", lambda path: np.savez_compressed(path, X=X, y=Y.astype(str))),
         ("sparse.npz", save_csr),
     ],
@@ -114,7 +118,8 @@ def test_published_files_load(name, rows, run):
         ("words", lambda path: path.write_text("a,b\n1,2\n"), "read_csv"),
         ("labels", lambda path: path.write_text("1\n-1\n"), "no features"),
         ("nan", lambda path: path.write_text("1 1:nan\n-1 1:2\n"), "NaN"),
-        ("three", lambda path: path.write_text("1 1:1\n2 1:2\n3 1:3\n"), "3 classes"),
+        ("huge", lambda path: path.write_text("1 1:1\n2 2000000000:2\n"), "features needs"),
+        ("huger", lambda path: path.write_text("1 1:1\n2 9000000000:2\n"), "too large"),
         ("binary", lambda path: path.write_bytes(bytes(range(256))), "not a LIBSVM file"),
         ("cut.npz", lambda path: path.write_bytes(b"PK\x03\x04"), "cannot read"),
         ("keys.npz", lambda path: np.savez(path, X, Y), "X=X, y=y"),
@@ -133,6 +138,10 @@ def test_bad_files_are_explained(name, write, message, run):
     ("options", "message"),
     [
         (["--C", "nan"], "C must be"),
+        (["--C", "1", "2"], "--folds"),
+        (["--C", "1", "--folds", "9"], "from 2 to 4"),
+        (["--class-weight", "7=2"], "the labels are -1, 1"),
+        (["--gamma", "1"], "for --poly"),
         (["--rbf", "0"], "gamma"),
         (["--backend", "nope"], "nope"),
         (["--save", "./data.npz"], "overwrite"),

@@ -154,3 +154,26 @@ def test_data_that_does_not_belong_is_refused():
     ]:
         with pytest.raises(qpsvm.InputError, match=message):
             drawn(*arguments)
+
+
+def test_a_fitted_estimator_is_drawn_as_its_model():
+    X, y = examples.overlap()
+    fitted, figure = qpsvm.estimator.MaxMarginClassifier(C=1).fit(X, y), Figure()
+    titles = [
+        qpsvm.plot.street(each, X, y, ax).get_title()
+        for each, ax in zip((fitted, qpsvm.solve(X, y, C=1)), figure.subplots(2), strict=True)
+    ]
+    assert titles[0] == titles[1]
+    with pytest.raises(qpsvm.InputError, match="3 models"):
+        qpsvm.plot.street(fitted.fit(X, np.arange(len(y)) % 3), X, y)
+
+
+def test_a_path_shows_each_models_own_figures():
+    X, y = examples.overlap()
+    models = qpsvm.solve_path(X[::2], y[::2], [10, 0.01, 1])
+    axes = qpsvm.plot.path(models, X[1::2], y[1::2], Figure().subplots(3))
+    expected = [
+        (m.margin, len(m.support), np.mean(m.predict(X[1::2]) == y[1::2]))
+        for m in sorted(models, key=lambda m: m.C)
+    ]
+    assert list(zip(*(ax.lines[0].get_ydata() for ax in axes), strict=True)) == expected

@@ -43,3 +43,9 @@ def test_the_perceptron_is_narrower_and_within_its_bound():
     assert figures["different separators"] > 20
     assert 0 < figures["widest margin, as a share of the best"] < 1
     assert figures["most mistakes"] <= figures["bound (R/γ)², through the origin"]
+
+
+def test_leaving_one_out_errs_on_no_more_rows_than_the_support():
+    violations, most, _ = measured(theory.leave_one_out).values()
+    assert violations == 0
+    assert 0.2 < most <= 1

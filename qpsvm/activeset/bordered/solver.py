@@ -7,7 +7,7 @@ import numpy as np
 from qpsvm.activeset.bordered.base import Base, Factoriser, Sparse, choose_weights
 from qpsvm.activeset.bordered.border import COUNTS, MEMBER_LINES, SPENT, Border
 from qpsvm.activeset.bordered.round import REBASE, SURE, descend
-from qpsvm.activeset.bordered.vectors import ENTRY_LINES, RIDGES, UNITS, Work
+from qpsvm.activeset.bordered.vectors import ENTRY_LINES, RIDGES, STEP, UNITS, Work
 from qpsvm.activeset.state import allocate
 from qpsvm.arrays import Array, Floats, compressed
 from qpsvm.qp.certificate import HEADER, RESIDUAL_TAILS, VIOLATIONS, quietly
@@ -16,7 +16,7 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.solution import Answer
 from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
-from qpsvm.tolerances import SPARSE_RIDGES
+from qpsvm.tolerances import EPS, SPARSE_RIDGES
 from qpsvm.tuning import border_rows
 
 
@@ -94,12 +94,27 @@ class SparseSolver:
                 outcome = descend(self._problem, self._base, border, work, *settings[:2])
                 pivots += max(int(border.counts[SPENT]), 0)
             if outcome == SURE and (settings.max_iter is None or pivots <= settings.max_iter):
-                return Answer(Status.optimal, work.point.copy(), pivots)
+                return Answer(
+                    Status.optimal,
+                    work.point.copy() if self._lasts else self._last_digits(settings),
+                    pivots,
+                )
             if outcome != REBASE:
                 del ridges[0]
             self._hold(work.held.copy() if outcome == REBASE else self.iterate[n:] != 0)
         self._ridge = SPARSE_RIDGES[0]
         return Answer(Status.inaccurate, iterations=pivots)
+
+    def _last_digits(self, settings: Settings) -> Floats:
+        """The point, after one more round if what the ridge held back shows in a small entry."""
+        work, n, point = self._work, self.stack.layout.n, self._work.point.copy()
+        x, step = self.iterate[:n], work.by_entry[STEP, :n]
+        assert self._base is not None
+        assert self._border is not None
+        if not ((abs(step) * SPARSE_RIDGES[0] ** 0.5 > EPS * abs(x)) & (x != 0)).any():
+            return point
+        outcome = descend(self._problem, self._base, self._border, work, *settings[:2])
+        return work.point.copy() if outcome == SURE else point
 
     def _take(self, stack: Stack) -> None:
         self.stack, self._ridge, (_, ub, _, G) = stack, SPARSE_RIDGES[0], stack.layout

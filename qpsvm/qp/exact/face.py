@@ -136,10 +136,7 @@ class Face:
             state = values, unmet, residuals.terms, step, before
             excess, error, size, change = _measure(self.n, inverse.scales, self.moving, *state)
             idle = 0 if excess < least_excess / 2 or change < least_change / 2 else idle + 1
-            if excess <= 1 and error <= EXACT_RESIDUAL:
-                add_step(values, tails, step)  # It can still mend a small entry's last digit.
-                break
-            if idle == _MAX_IDLE_STEPS or count == 1:
+            if (excess <= 1 and error <= EXACT_RESIDUAL) or idle == _MAX_IDLE_STEPS or count == 1:
                 break
             least_excess, least_change = min(least_excess, excess), min(least_change, change)
             add_step(values, tails, step)

@@ -9,11 +9,14 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Matrix
 from qpsvm.errors import InputError
+from qpsvm.memory import require_memory
 from qpsvm.svm.data.large import refuse_unloaded
 from qpsvm.threads import blocks
 
 FeatureNames = tuple[str, ...] | None
 
+# A solve holds several dense vectors, however sparse the rows.
+_BYTES_PER_FEATURE = 128
 # Converting these to float would succeed, and the loss would go unnoticed.
 _LOSSY = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64)
 
@@ -86,6 +89,8 @@ def _read_objects(name: str, array: Array, columns: FeatureNames) -> Floats:
 def _read_sparse(X: Matrix) -> Matrix:
     if X.ndim != 2:
         return X
+    what = f"a model of {X.shape[1]:,} features"
+    require_memory(_BYTES_PER_FEATURE * X.shape[1], what, "number the features that occur from 0")
     matrix = sparse.csr_array(X)
     matrix.data = real_array("X", matrix.data).astype(np.float64, copy=False)
     if not matrix.has_canonical_format:

@@ -59,7 +59,7 @@ def encode(labels: Array) -> tuple[Array, Signs]:
     """The two sorted classes, and −1 or +1 for each label."""
     if labels.dtype in _COMPILED_TYPES:
         classes, signs = np.empty(2, labels.dtype), np.empty(len(labels), np.int8)
-        if _encode_numbers(labels, classes, signs):
+        if _encode_numbers(np.ascontiguousarray(labels), classes, signs):
             return classes, signs
         refuse_labels(labels)
     try:

@@ -65,6 +65,8 @@ class Record:
     certificate : Certificate
     info : Info
     loss : "hinge" or "squared_hinge"
+    first_feature : 0, 1 or None
+        The first index of the LIBSVM file that the command line fitted it on.
     """
 
     separator: Separator
@@ -81,6 +83,7 @@ class Record:
     certificate: Certificate
     info: Info
     loss: str = HINGE
+    first_feature: int | None = None
 
     @classmethod
     def of(cls, judged: Judged, facts: Facts, info: Info) -> Self:

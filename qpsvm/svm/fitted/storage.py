@@ -43,7 +43,21 @@ def write(model: Record, path: str | os.PathLike[str]) -> None:
 def model_entries(model: Record) -> dict[str, Any]:
     """What its file holds."""
     entries = _separator_entries(model.separator) | _data_entries(model) | _report_entries(model)
-    return entries | ({} if model.loss == HINGE else {"loss": model.loss})
+    entries |= {} if model.loss == HINGE else {"loss": model.loss}
+    return entries | first_feature_entries(model.first_feature)
+
+
+def first_feature_entries(first_feature: int | None) -> dict[str, Any]:
+    """Nothing, if it is unknown."""
+    return {} if first_feature is None else {"first_feature": first_feature}
+
+
+def read_first_feature(entries: "Entries") -> int | None:
+    """The reverse."""
+    first = entries.integer("first_feature") if "first_feature" in entries else None
+    if first not in (None, 0, 1):
+        raise ValueError(f"its 'first_feature' is {first}")
+    return first
 
 
 def write_entries(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -284,6 +298,7 @@ def read_model(entries: Entries) -> Record:
             entries.text("route") if "route" in entries else "",
         ),
         loss=loss,
+        first_feature=read_first_feature(entries),
     )
 
 

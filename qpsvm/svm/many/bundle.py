@@ -85,6 +85,7 @@ class Bundle:
     lifted: dict[int, Lifted] = field(default_factory=dict)
     support_sizes: Indices | None = None
     lazy: dict[int, LazyModel] = field(default_factory=dict)
+    first_feature: int | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -1,5 +1,6 @@
 """A bundle's entries in a saved file. docs/saved-models.md defines them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ from qpsvm.arrays import Array
 from qpsvm.svm.fitted.storage import (
     Entries,
     anchor_entries,
+    first_feature_entries,
     kernel_entries,
     label_entries,
     lifted_entries,
     read_anchors,
     read_data,
+    read_first_feature,
     read_lifted,
     read_saved_kernel,
 )
@@ -27,6 +30,7 @@ def bundle_entries(bundle: Bundle, classes: Array) -> dict[str, Any]:
     """Everything in it, with its labels."""
     entries = label_entries(classes, bundle.feature_names) | {"shape": np.array(bundle.shape)}
     entries |= {name: getattr(bundle, name) for name in _PLAIN}
+    entries |= first_feature_entries(bundle.first_feature)
     if bundle.kernel is None:
         centres = {"centres": bundle.centres, "centre_of": bundle.centre_of}
         if bundle.support_sizes is not None:
@@ -40,6 +44,10 @@ def bundle_entries(bundle: Bundle, classes: Array) -> dict[str, Any]:
 
 def read_bundle(entries: Entries, count: int) -> Bundle:
     """The reverse, for `count` models. Raises ValueError if anything is amiss."""
+    return replace(_read_models(entries, count), first_feature=read_first_feature(entries))
+
+
+def _read_models(entries: Entries, count: int) -> Bundle:
     shape, names, loss = read_data(entries)
     rows = entries.rows("rows", shape[0])
     starts = entries.rows("starts", len(rows) + 1, count + 1)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from qpsvm.arrays import Array, Floats, Indices, Matrix
 from qpsvm.errors import ConvergenceError, InputError, NotSeparableError
+from qpsvm.memory import require_memory
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.svm.api import solve
 from qpsvm.svm.assembly import Problem
@@ -91,6 +92,9 @@ class Tasks:
         """
         packer, first = Packer(self.X, self._columns, Cs), 0
         for groups in chunks:
+            count = (first + len(groups.starts) - 1) * len(Cs) * (self.kernel is None)
+            what = f"holding {count:,} models of {self.X.shape[1]:,} features"
+            require_memory(24 * count * self.X.shape[1], what, "use fewer features or classes")
             found = no_outcomes(groups, len(Cs))
             if self.is_own:
                 with np.errstate(all="ignore"):

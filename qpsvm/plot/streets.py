@@ -1,4 +1,4 @@
-"""Pictures of a model, or of why there is none. They need the `plot` extra."""
+"""A picture of a model, or of why there is none."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from qpsvm.svm.data.labels import encode, read_labels
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
 from qpsvm.svm.fitted.kernels import Precomputed
 from qpsvm.svm.fitted.model import Model, check_features
+from qpsvm.text import printable
 from qpsvm.tolerances import SAME_SCORE
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class _View(NamedTuple):
     line: Hyperplane | None = None
 
 
-def street(model: Model | NotSeparableError, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+def street(model: Any, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
     """Draw the points, the boundary, the street between its dashed edges, and the support vectors.
 
     With more than two features, the horizontal axis is the distance from the boundary and the
@@ -50,7 +51,7 @@ def street(model: Model | NotSeparableError, X: Any, y: Any, ax: "Axes | None" =
 
     Parameters
     ----------
-    model : Model or NotSeparableError
+    model : Model, fitted two-class estimator or NotSeparableError
         For the error, the picture shows the rows whose convex hulls meet.
     X, y
         As for `solve`. Support vectors are ringed if this is the training data.
@@ -62,8 +63,11 @@ def street(model: Model | NotSeparableError, X: Any, y: Any, ax: "Axes | None" =
     Axes
     """
     require_extra("matplotlib", "plot")
-    if not isinstance(model, Model | NotSeparableError):
-        raise InputError(f"street draws a Model or a NotSeparableError, not {type(model).__name__}")
+    if len(models := getattr(model, "models_", None) or getattr(model, "models", [model])) > 1:
+        raise InputError(f"street draws two classes, and this has {len(models)} models; pass one")
+    if not isinstance(model := models[0], Model | NotSeparableError):
+        kinds = "a Model, a fitted estimator or a NotSeparableError"
+        raise InputError(f"street draws {kinds}, not {type(model).__name__}")
     rows, names = read_rows(X)
     labels = read_labels(y, rows.shape[0])
     check_finite(rows)
@@ -81,6 +85,7 @@ def _draw_model(
         raise InputError(
             f"y's label at row {row} is not one of the model's {model.classes.tolist()}"
         )
+    model = model.without_rows()
     support = model.support if _was_fitted_on(model, X, positive) else model.support[:0]
     # Thinning out only the other rows would crowd the street with a soft margin's many.
     shown = _shown(positive, support if len(support) <= _MAX_POINTS // 5 else support[:0])
@@ -313,7 +318,7 @@ def _hull(points: Floats) -> Floats:
 
 
 def _shortened(label: object, limit: int = _MAX_LABEL) -> str:
-    text = str(label)
+    text = printable(str(label))
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

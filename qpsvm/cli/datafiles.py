@@ -1,40 +1,54 @@
 """Reading the command line's data files."""
 
 import stat
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.lib.npyio import NpzFile
 from scipy import sparse
+from xopen import xopen
 
 from qpsvm.arrays import Array, Matrix
 from qpsvm.errors import InputError
 from qpsvm.extras import require_extra
+from qpsvm.svm.data.inputs import read_rows
 
 _CSR_KEYS = ("data", "indices", "indptr", "shape")
 
 
-def read_data(path: Path) -> tuple[Matrix, Array]:
-    """X and y from an `.npz` archive or, under any other name, a LIBSVM file."""
-    suffixes = [suffix.lower() for suffix in path.suffixes]
+class Data(NamedTuple):
+    """A file's rows and labels. A LIBSVM file's columns are its indices as they stand, from 0."""
+
+    X: Matrix
+    y: Array
+    is_libsvm: bool
+
+
+def read_data(path: Path) -> Data:
+    """An `.npz` archive or, under any other name, a LIBSVM file."""
     if stat.S_ISDIR(path.stat().st_mode):  # Unlike is_dir, this reports a missing file.
         raise InputError(f"{str(path)!r} is a folder, not a data file")
-    if suffixes[-1:] == [".npz"]:
-        return _read_archive(path)
-    if {".csv", ".tsv"} & set(suffixes[-2:]):
+    if path.suffix.lower() == ".npz":
+        return Data(*_read_archive(path), False)
+    if path.suffix.lower() in (".csv", ".tsv"):
         raise InputError(f"qpsvm reads no CSV files. {_pandas_recipe(path)}")
     datasets = require_extra("sklearn.datasets", "sklearn")
     try:
-        X, y = datasets.load_svmlight_file(path)
+        with xopen(path, encoding="utf-8-sig", errors="replace", threads=0) as file:
+            X, y = datasets.load_svmlight_file(BytesIO(file.read().encode()), zero_based=True)
+    except OverflowError:
+        raise InputError(f"{str(path)!r} has a feature index that is too large") from None
     except Exception as error:  # The parser and the decompressors raise many types.
         raise InputError(
-            f"{str(path)!r} is not a LIBSVM file, with lines like '+1 3:0.5 7:2' in plain ASCII "
-            f"with Unix or Windows line ends and no byte-order mark ({error!s:.200}). "
-            f"{_pandas_recipe(path)}"
+            f"{str(path)!r} is not a LIBSVM file, with lines like '+1 3:0.5 7:2' "
+            f"({error!s:.200}). {_pandas_recipe(path)}"
         ) from error
-    if len(y) and not X.nnz:
+    if not len(y):
+        raise InputError(f"{str(path)!r} is empty")
+    if not X.nnz:
         raise InputError(f"{str(path)!r} has labels but no features, such as '3:0.5'")
-    return X, y
+    return Data(read_rows(X)[0], y, True)
 
 
 def _pandas_recipe(path: Path) -> str:
