@@ -116,9 +116,10 @@ def kernels(seed: int, folder: Path | None) -> Iterator[Case]:
         stream = [seed, 11, *label.encode()]
         draws = tables.sizes(np.random.default_rng(stream), 4, (500, 5e4), (2, 100), (0.1, 100))
         for index, (n, d, C) in enumerate(draws):
-            maker = _made(make, [*stream, index], round(n), round(d))
+            n, d = round(n), round(min(d, 4e5 / n))
+            maker = _made(make, [*stream, index], n, d)
             kernel = "poly" if index == 3 else "rbf"
-            sets.append((f"{label} {n:.0f}x{d:.0f}", maker, kernel, float(f"{C:.1g}")))
+            sets.append((f"{label} {n}x{d}", maker, kernel, float(f"{C:.1g}")))
     for name, make, kernel, C in sets:
         settings = {"C": C, "kernel": kernel}
         yield Case(f"{name} {kernel} C={C:g}", partial(_against, svm.SVC, settings, {}, make))

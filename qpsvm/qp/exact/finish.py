@@ -1,4 +1,4 @@
-"""The exact finish, which alone may call a QP optimal. docs/qp-solver.md gives its rules.
+"""The exact finish, which alone may call a QP optimal. docs/solver.md gives its rules.
 
 Small residuals only show that x solves some nearby problem. So the face that a solver ended on is
 solved exactly, and changed until its solution meets every other row and its multipliers' signs.
