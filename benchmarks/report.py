@@ -1,4 +1,4 @@
-"""Write a saved run of the wide suite into docs/benchmarks.md, with its picture."""
+"""Turn a saved run of the wide suite into its full tables and its picture."""
 
 import argparse
 import json
@@ -12,7 +12,6 @@ from tabulate import tabulate
 from benchmarks.wide import families
 from qpsvm.measure import format_seconds
 
-_PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 _LIBRARIES = "numpy scipy numba daqp quadprog piqp osqp clarabel cvxpy scikit-learn"
 _COLOURS = {"active_set": "black", "clarabel": "#0072b2", "osqp": "#e69f00", "cvxpy": "#009e73"}
 _MARKERS = {"": "o", "unpolished": "P", "directly": "x"}
@@ -69,30 +68,22 @@ def machine(facts: dict) -> str:
     )
 
 
-def rewritten(page: str, generated: dict[str, str]) -> str:
-    """`page` with new text between each "<!-- begin NAME -->" and "<!-- end NAME -->"."""
-    for name, text in generated.items():
-        begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-        before, _, rest = page.partition(begin)
-        _, found, after = rest.partition(end)
-        if not found:
-            raise SystemExit(f"the page lacks the markers {begin} and {end}")
-        page = f"{before}{begin}\n\n{text}\n\n{end}{after}"
-    return page
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
-    parser.add_argument("run", type=Path, help="the JSON file of a run of every family")
-    run = json.loads(parser.parse_args().run.read_text("utf-8"))
+    parser.add_argument("run", type=Path, help="the JSON file of a run")
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("build"))
+    arguments = parser.parse_args()
+    run, folder = json.loads(arguments.run.read_text("utf-8")), arguments.folder
     records = [case["extra_info"] for case in run["benchmarks"] if "family" in case["extra_info"]]
-    if missing := families.FAMILIES.keys() - {record["family"] for record in records}:
-        parser.error(f"the run lacks the families {', '.join(sorted(missing))}")
-    points = backend_points(records)
-    blocks = {"backends": backend_table(points), "families": families.scores(records)}
-    page = rewritten(_PAGE.read_text("utf-8"), blocks | {"machine": machine(run["machine_info"])})
-    _PAGE.write_text(page, "utf-8")
-    picture(points).savefig(_PAGE.parent / "images" / "accuracy_against_time.png", dpi=100)
+    sections = {"Machine": machine(run["machine_info"]), "Families": families.scores(records)}
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(record["family"] in families.BACKENDS for record in records):
+        sections["Backends"] = backend_table(points := backend_points(records))
+        picture(points).savefig(folder / "accuracy_against_time.png", dpi=100)
+    sections["Every case"] = f"```text\n{families.worst_cases(records, len(records))}\n```"
+    page = "".join(f"## {title}\n\n{text}\n\n" for title, text in sections.items())
+    (folder / "benchmarks.md").write_text(page, "utf-8")
+    print(f"wrote {folder / 'benchmarks.md'}")
 
 
 if __name__ == "__main__":

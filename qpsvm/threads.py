@@ -69,7 +69,8 @@ def thread_count() -> int:
     """How many may work at once: no more than BLAS has now, or than the environment allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     stated = (os.environ.get(name, "").partition(",")[0].strip() for name in _LIMIT_NAMES)
-    limits = [cores, _MAX_THREADS, *(pool.num_threads for pool in _blas_pools())]
+    # Some libraries bring a BLAS that only ever has one thread.
+    limits = [cores, _MAX_THREADS, max((pool.num_threads for pool in _blas_pools()), default=0)]
     return min(filter(None, [*limits, *(int(text) for text in stated if text.isdecimal())]))
 
 

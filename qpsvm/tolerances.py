@@ -227,3 +227,5 @@ SAME_SCORE = 1e-2
 # A row is outside the ball if its squared distance is too great by this share of the largest
 # squared row, which is well above the rounding in that distance.
 OUTSIDE_BALL = 1e-12
+# A solved problem's residual this far past its terms means that its arrays have been overwritten.
+CHANGED = 1e-6

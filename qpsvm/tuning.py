@@ -18,6 +18,8 @@ SECONDS_PER_PRODUCT = 2e-10
 # A polynomial kernel's own features serve up to this many. They come first up to this many where
 # decomposition is the rival, and else up to this many in all rows.
 MOST_MONOMIALS, FEW_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 40, 1 << 21
+# A linear soft margin first asks whether w is 0, from this many rows and up to this width.
+FLAT_ROWS, FLAT_WIDTH = 1500, 300
 # A lone kernel problem goes to compiled descent up to this many rows.
 SINGLE_COLUMN_ROWS = 1500
 # The squared hinge makes sparse rows dense for Newton's method up to this width.

@@ -45,7 +45,7 @@ def _dense_programs() -> None:
         workspace.update(**change)
         workspace.solve()
     for _ in range(3):
-        workspace.add_rows(q[None], np.array([-1.0]))
+        workspace.add_rows(q, -1.0)
         workspace.solve()
     workspace.remove_rows([0])
     qpsvm.vjp(workspace.qp, workspace.solve(), q)

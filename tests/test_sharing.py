@@ -1,12 +1,15 @@
 """Limits that a shared machine sets on threads and memory."""
 
 import math
+import os
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import threadpool_limits
 
+from qpsvm import threads
 from qpsvm.memory import container_limit
 from qpsvm.threads import map_in_threads
 
@@ -18,6 +21,15 @@ def threads_used():
 def test_threadpoolctl_limits_the_threads():
     with threadpool_limits(1):
         assert threads_used() == 1
+
+
+def test_a_single_threaded_blas_beside_numpys_is_no_limit(monkeypatch):
+    monkeypatch.setattr(threads, "_LIMIT_NAMES", [])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
+    monkeypatch.setattr(
+        threads, "_blas_pools", lambda: [SimpleNamespace(num_threads=k) for k in (3, 1)]
+    )
+    assert threads.thread_count() == 3
 
 
 @pytest.mark.parametrize("name", ["OMP", "OPENBLAS", "MKL", "NUMBA"])

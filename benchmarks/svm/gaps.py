@@ -1,8 +1,10 @@
 """A soft margin's duality gap from its multipliers and scores, with none of qpsvm's arithmetic."""
 
+import math
+
 import numpy as np
 from scipy import sparse
-from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
+from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
 import qpsvm
 
@@ -13,7 +15,8 @@ def kernel_times(kernel, X, anchors, weights: np.ndarray) -> np.ndarray:
     def values(rows):
         if isinstance(kernel, qpsvm.RBF):
             return rbf_kernel(rows, anchors, kernel.gamma)
-        return polynomial_kernel(rows, anchors, kernel.degree, kernel.gamma, kernel.coef0)
+        base = kernel.gamma * linear_kernel(rows, anchors) + kernel.coef0
+        return math.prod([base] * kernel.degree)
 
     step = 1 + 2_000_000 // len(weights)
     return np.concatenate([values(X[i : i + step]) @ weights for i in range(0, X.shape[0], step)])

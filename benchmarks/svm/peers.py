@@ -3,6 +3,7 @@
 Whatever point a peer returns is judged, whatever its status says.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -167,6 +168,13 @@ def fit_svc(X: Matrix, y: Floats, C: float | None, **options: Any) -> Any:
 def svc_linear(X: Matrix, y: Floats, C: float | None) -> Answer:
     model = fit_svc(X, y, C, kernel="linear")
     return Answer(_dense(model.coef_).ravel(), model.intercept_[0])
+
+
+def linear_svc(X: Matrix, y: Floats, C: float) -> Answer:
+    """At its default tolerance, and with its penalised intercept, so only its time counts."""
+    with warnings.catch_warnings(action="ignore"):
+        model = svm.LinearSVC(C=C, loss="hinge").fit(X, y)
+    return Answer(model.coef_[0], model.intercept_[0])
 
 
 def svc_gram(X: Matrix, y: Floats, C: float | None) -> Answer:

@@ -88,7 +88,11 @@ def _against_peers(recipe: Recipe) -> Contest:
     solvers = peers.contenders(problem.X, recipe.C)
     rivals = {name: partial(peer, problem.X, problem.y, recipe.C) for name, peer in solvers.items()}
     ours = partial(qpsvm.solve, problem.X, problem.y, C=recipe.C)
-    return Contest(ours, rivals, problem.error)
+    is_noisy = recipe.name.startswith("flipped")
+    beside = (
+        {"LinearSVC": partial(peers.linear_svc, problem.X, problem.y, recipe.C)} if is_noisy else {}
+    )
+    return Contest(ours, rivals, problem.error, beside=beside)
 
 
 def hard_margin(seed: int, folder: Path | None) -> Iterator[Case]:

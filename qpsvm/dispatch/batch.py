@@ -19,13 +19,14 @@ from qpsvm.dispatch.solve import solve_qp
 from qpsvm.dispatch.workspace import Workspace
 from qpsvm.errors import InputError
 from qpsvm.memory import require_memory
-from qpsvm.qp.certificate import HEADER, OBJECTIVE
+from qpsvm.qp.certificate import HEADER, OBJECTIVE, quietly
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
 from qpsvm.qp.solution import Answer, Solution, as_point
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_floats
 from qpsvm.threads import map_in_threads
+from qpsvm.tolerances import CHANGED
 
 _STATUSES = np.array(list(Status))
 
@@ -81,12 +82,40 @@ class BatchSolution:
         return self._points[:, OBJECTIVE]
 
     def vjp(self, dx: Any) -> Gradients:
-        """`qpsvm.vjp` for each row of `dx`, shaped like the arguments, which must be unchanged.
+        """`qpsvm.vjp` for each row of `dx`, shaped like the arguments, unless those have changed.
 
         A shared argument gets the sum. A problem that is not optimal gives NaN, or 0 if its row of
         `dx` is 0.
         """
+        for k in np.flatnonzero(self._unsolved() & (self.status == Status.optimal.value))[:1]:
+            raise InputError(f"problem {k}'s arrays have changed since it was solved; pass copies")
         return batch_gradients(self._problems, self._points, self._others, dx)
+
+    @quietly
+    def _unsolved(self) -> Array:
+        """Which problems' arrays, as they are now, clearly do not have this answer."""
+        given, x, is_off = self._problems.given, self.x, np.zeros(len(self), bool)
+        forces = [self.z_box, np.broadcast_to(given["q"], x.shape)]
+        size, extent = abs(forces[0]).max(axis=1) + abs(forces[1]).max(axis=1), abs(x).sum(axis=1)
+        pairs = ("P", None, x), ("G", "h", self.z), ("A", "b", self.y)
+        for name, side, weights in (pair for pair in pairs if given.get(pair[0]) is not None):
+            matrix = given[name] if given[name].ndim > 1 else given[name].reshape(-1, x.shape[1])
+            if not (weights.size and matrix.size):
+                continue
+            largest = max(matrix.max(), -matrix.min())
+            forces.append(_times(weights, matrix))
+            size += largest * abs(weights).sum(axis=1)
+            if side is not None:
+                rooms = given[side] - _times(x, matrix.mT if matrix.ndim > 2 else matrix.T)
+                rooms = np.where((weights != 0) | (side == "b"), -abs(rooms), rooms)
+                is_off |= rooms.min(axis=1) < -CHANGED * (largest * extent + 1)
+        is_off |= abs(np.sum(forces, axis=0)).max(axis=1) > CHANGED * (size + 1)
+        for name, sign in ("lb", -1), ("ub", 1):
+            if (bound := given.get(name)) is not None:
+                rooms = sign * (bound - x)
+                rooms = np.where(sign * self.z_box > 0, -abs(rooms), rooms)
+                is_off |= rooms.min(axis=1) < -CHANGED * (extent + 1)
+        return is_off
 
     def __len__(self) -> int:
         return len(self._points)
@@ -172,6 +201,10 @@ def solve_all(problems: Problems, settings: Settings, warm_start: Any = None) ->
                 solution = workspace.solve(**options)
         batch._others[k], points[k] = solution, as_point(solution, problems.layout, problems.count)
     return batch
+
+
+def _times(vectors: Floats, matrix: Matrix) -> Floats:
+    return np.asarray((vectors[:, None] @ matrix)[:, 0] if matrix.ndim > 2 else vectors @ matrix)
 
 
 def _starts(batch: BatchSolution, warm_start: Any) -> Floats | None:

@@ -58,9 +58,24 @@ class WorkingSetLoop:
 
     def run(self, warm: Guess | None) -> Status:
         """Leave an answer in `best`, certified only if `optimal`, or raise NotSeparableError."""
+        if self._is_flat(warm):
+            return Status.optimal
         status = self._repeat(self._begin(warm))
         self.best = self.certified or self.best
         return Status.optimal if self.certified else status
+
+    def _is_flat(self, warm: Guess | None) -> bool:
+        if (
+            isinstance(self.margin, HardMargin)
+            or self.solver.external
+            or (warm and warm.separator.norm)
+        ):
+            return False
+        judged = self.margin.flat(self.settings)
+        if judged is not None and judged.certificate.holds(self.settings.tol):
+            self.best, self.solver.tally.backend_status = judged, Status.optimal.value
+            self.report(len(judged.guess.support), judged)
+        return self.best is not None
 
     def _repeat(self, working: WorkingSet) -> Status:
         for _ in range(_MAX_ROUNDS):

@@ -137,3 +137,14 @@ def test_gradients_match_finite_differences(shared, rank):
         slope = np.nansum(np.subtract(*ends) * dx) / 2e-6
         assert (gradient * way).sum() == pytest.approx(slope, rel=1e-5, abs=1e-7)
     assert_allclose(batch.vjp(dx).q[0], vjp(QP(**problems[0]), batch[0], dx[0]).q, atol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["P", "q", "G", "h", "A", "b", "lb"])
+def test_gradients_refuse_arrays_that_were_overwritten(name):
+    arrays = {"P": np.stack([np.eye(3)] * 2), "q": np.array([-5.0, 5, 1]), "lb": np.zeros(3)}
+    arrays |= {"G": np.eye(3)[:1], "h": np.ones((2, 1)), "A": np.eye(3)[2:], "b": np.ones(1)}
+    batch = solve_qp_batch(**arrays)
+    assert batch.vjp(np.ones((2, 3))).h.tolist() == [[pytest.approx(1)]] * 2
+    arrays[name] += 0.5
+    with pytest.raises(InputError, match="changed"):
+        batch.vjp(np.ones((2, 3)))

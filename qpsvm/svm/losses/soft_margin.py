@@ -7,12 +7,15 @@ import numpy as np
 from qpsvm.arrays import Array, Floats, Indices, Signs
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import dot
+from qpsvm.qp.settings import Settings
 from qpsvm.svm.data.source import ArraySource
 from qpsvm.svm.fitted.hyperplane import Hyperplane
+from qpsvm.svm.losses.flat import flat_guess
 from qpsvm.svm.losses.survey import Guess, Judged, Survey, evidence_for, margin_band
 from qpsvm.svm.proof.checker import DualEvidence, measured, soft_certificate
 from qpsvm.svm.solving.subproblem import Pool, WorkingSet
 from qpsvm.tolerances import MAX_CERTIFICATE_ROUNDING, SCORE_LEEWAY
+from qpsvm.tuning import FLAT_ROWS, FLAT_WIDTH
 
 
 class _Scored(NamedTuple):
@@ -40,6 +43,17 @@ class SoftMargin:
     ) -> None:
         self.source, self.intercept, self.accuracy, self.costs = source, intercept, accuracy, costs
         self.pooling, self.sampled = pooling, False
+
+    def flat(self, settings: Settings) -> Judged | None:
+        """The answer if w is 0, where finding that out costs little beside a solve."""
+        count, width = self.source.shape
+        suits = self.pooling and self.intercept and count >= max(FLAT_ROWS, 16 * width)
+        if (
+            not (suits and width <= FLAT_WIDTH)
+            or (guess := flat_guess(self.source, self.costs, settings)) is None
+        ):
+            return None
+        return self.judge(guess, *self.source.signed_scores(guess.separator, None))
 
     def first(self, stride: int) -> WorkingSet:
         """The working set to begin with."""

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import qpsvm
+from benchmarks.svm.gaps import gap
 from tests.svm.checks import (
     XOR,
     assert_close,
@@ -105,3 +107,20 @@ def test_it_agrees_with_the_compiled_problem_on_another_solver():
     qp, model = qpsvm.compile_qp(X, y, C=2), qpsvm.solve(X, y, C=2)
     other = qpsvm.solve_qp(qp.P, qp.q, qp.G, qp.h, lb=qp.lb, backend="clarabel", polish=False)
     assert_close(other.x, [*model.w, model.b, *model.slack], 1e-6)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.45])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_labels_with_no_signal_take_no_pivots(share, container):
+    """With w = 0 and b = −1, each positive row has a slack of 2."""
+    random = np.random.default_rng(0)
+    X = np.hstack([random.normal(50, 1, (8000, 2)), np.eye(3)[random.integers(3, size=8000)]])
+    y, weights = np.where(random.random(8000) < share, 1.0, -1.0), random.choice([0, 1, 2], 8000)
+    model = qpsvm.solve(container(X), y, C=3, sample_weight=weights)
+    assert (model.w.any(), model.b, model.info.iterations) == (
+        False,
+        pytest.approx(-1, abs=1e-13),
+        0,
+    )
+    assert model.objective == pytest.approx(6 * weights[y > 0].sum(), rel=1e-12)
+    assert gap(model, X, y, weights) < 1e-12
