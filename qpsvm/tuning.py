@@ -22,8 +22,9 @@ MOST_MONOMIALS, FEW_MONOMIALS, FEW_MONOMIAL_NUMBERS = 300, 40, 1 << 21
 FLAT_ROWS, FLAT_WIDTH = 1500, 300
 # A lone kernel problem goes to compiled descent up to this many rows.
 SINGLE_COLUMN_ROWS = 1500
-# The squared hinge makes sparse rows dense for Newton's method up to this width.
-NEWTON_SPARSE_WIDTH = 300
+# The squared hinge makes sparse rows dense for Newton's method up to this width, or the second
+# if sweeps are too slow.
+NEWTON_SPARSE_WIDTH, NEWTON_LAST_WIDTH = 300, 4000
 
 # Many small SVMs
 

@@ -19,10 +19,10 @@ from qpsvm.dispatch.solve import solve_qp
 from qpsvm.dispatch.workspace import Workspace
 from qpsvm.errors import InputError
 from qpsvm.memory import require_memory
-from qpsvm.qp.certificate import HEADER, OBJECTIVE, quietly
+from qpsvm.qp.certificate import HEADER, quietly
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings, checked_settings
-from qpsvm.qp.solution import Answer, Solution, as_point
+from qpsvm.qp.solution import Answer, Solution, as_point, objective_at
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_floats
 from qpsvm.threads import map_in_threads
@@ -79,7 +79,7 @@ class BatchSolution:
     @property
     def objective(self) -> Floats:
         """(B,)."""
-        return self._points[:, OBJECTIVE]
+        return objective_at(self._points)
 
     def vjp(self, dx: Any) -> Gradients:
         """`qpsvm.vjp` for each row of `dx`, shaped like the arguments, unless those have changed.
@@ -102,7 +102,8 @@ class BatchSolution:
             matrix = given[name] if given[name].ndim > 1 else given[name].reshape(-1, x.shape[1])
             if not (weights.size and matrix.size):
                 continue
-            largest = max(matrix.max(), -matrix.min())
+            entries = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
+            largest = max(entries.max(), -entries.min())
             forces.append(_times(weights, matrix))
             size += largest * abs(weights).sum(axis=1)
             if side is not None:

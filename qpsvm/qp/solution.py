@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpsvm.arrays import Array, Floats, Indices
-from qpsvm.qp.certificate import EXCESS, HEADER, OBJECTIVE, Certificate
+from qpsvm.qp.certificate import EXCESS, HEADER, OBJECTIVE, OBJECTIVE_ERROR, Certificate
 from qpsvm.qp.rays import Proof, RayCertificate
 from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
@@ -157,7 +157,7 @@ class Solution:
         """½xᵀPx + qᵀx. It is +∞ if infeasible, −∞ if unbounded, and NaN without an iterate."""
         if self._answer.proof is not None:
             return math.inf if self.status is Status.infeasible else -math.inf
-        return math.nan if self._answer.point is None else float(self._answer.point[OBJECTIVE])
+        return math.nan if self._answer.point is None else float(objective_at(self._answer.point))
 
     @property
     def active(self) -> Indices:
@@ -217,3 +217,9 @@ def as_point(solution: Solution, layout: Layout, count: int) -> Floats:
         fitting = y if len(y) == layout.ub else None, z if len(z) == count - layout.G else None
         point[HEADER + layout.n :] = layout.join(count, *fitting, z_box)
     return point
+
+
+def objective_at(points: Floats) -> Floats:
+    """That of one judged point or of several. It is 0 where its known error is all there is."""
+    value, error = points.T[OBJECTIVE], points.T[OBJECTIVE_ERROR]
+    return np.where((abs(value) <= error) & (error < math.inf), 0.0, value)

@@ -9,21 +9,16 @@ from qpsvm.qp.status import Status
 from qpsvm.svm.assembly import Problem
 from qpsvm.svm.data.precomputed import check_precomputed
 from qpsvm.svm.data.source import ArraySource
-from qpsvm.svm.fitted.expansion import expansion_of
 from qpsvm.svm.fitted.hyperplane import Hyperplane, dense
-from qpsvm.svm.fitted.kernels import Polynomial, Precomputed, anchors_of
+from qpsvm.svm.fitted.kernels import Precomputed
 from qpsvm.svm.fitted.model import Model
-from qpsvm.svm.fitted.monomials import Lifted, Monomials, feature_count
 from qpsvm.svm.fitted.record import Info
 from qpsvm.svm.losses.survey import Guess, Judged, Report
 from qpsvm.svm.plan import DECOMPOSITION, MONOMIALS, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption, Reporter
 from qpsvm.svm.solving.backend import ExternalSolver
+from qpsvm.svm.spaces.lifting import lift
 from qpsvm.svm.working_set import Solver
-from qpsvm.tolerances import LARGEST_FEATURE, SMALLEST_FEATURE
-
-# The median of about this many rows serves as the monomials' origin.
-_ORIGIN_ROWS = 100
 
 
 def fit(
@@ -91,29 +86,17 @@ class _Fitting:
 
     def _on_monomials(self, warm: Guess | None) -> Status | None:
         """Solve among a polynomial kernel's own features. None if they are out of range."""
-        problem, source, kernel = self.problem, self.problem.source, self.problem.kernel
-        assert isinstance(source, ArraySource)
-        assert isinstance(kernel, Polynomial)
-        # With an intercept, the features can be measured from amid the data.
-        some = dense(source.X[source.first_rows(1 + source.shape[0] // _ORIGIN_ROWS)])
-        monomials = Monomials(kernel, problem.intercept * np.append(np.median(some, axis=0), 1.0))
-        features = source.mapped(monomials.of, feature_count(kernel, source.shape[1]) or 0)
-        if not SMALLEST_FEATURE < max(features.X.max(), -features.X.min()) < LARGEST_FEATURE:
+        problem = self.problem
+        if (lifting := lift(problem.source, problem.kernel, problem.intercept)) is None:
             return None
-        loop = problem.on(features).loop(self.solver, self.settings, self.report)
+        loop = problem.on(lifting.features).loop(self.solver, self.settings, self.report)
         # Far from the origin, the features of separable rows may coincide to rounding.
         loop.witness_space = problem.space(False)
         try:
-            return loop.run(_among_features(warm, features.shape[1]))
+            return loop.run(_among_features(warm, lifting.features.shape[1]))
         finally:
-            if loop.best is not None and isinstance(plane := loop.best.guess.separator, Hyperplane):
-                _, support, alpha, _ = guess = loop.best.guess
-                anchors = anchors_of(kernel, source.X, support)
-                summed = expansion_of(
-                    Lifted(monomials, plane), anchors, alpha * source.signs[support]
-                )
-                self.best = loop.best._replace(guess=guess._replace(separator=summed))
-                self.route = MONOMIALS
+            if loop.best is not None:
+                self.best, self.route = lifting.lowered(loop.best), MONOMIALS
 
 
 def _among_features(warm: Guess | None, count: int) -> Guess | None:

@@ -40,19 +40,20 @@ def plan(
         direct = own and type(rows) is np.ndarray and is_small(count, width, C is not None)
         quick = patience is None or patience >= _direct_seconds(count, width, C is not None)
         return _DIRECT if direct and quick else _WORKING_SET
-    features = feature_count(kernel, width) or np.inf
-    is_listed = features <= tuning.MOST_MONOMIALS and fits_in_memory(32 * count * features)
+    features = _listed_features(kernel, count, width)
     route = DECOMPOSITION if own and C is not None else WORKING_SET
     is_few = (
         features <= tuning.FEW_MONOMIALS
         if route == DECOMPOSITION
         else count * features <= tuning.FEW_MONOMIAL_NUMBERS
     )
-    if is_listed and is_few:
+    if is_few:
         return Plan(MONOMIALS)
     small = own and count <= tuning.SINGLE_COLUMN_ROWS and type(kernel) in (RBF, Polynomial)
     quick = patience is None or patience >= 1e-6 * count**2
-    return Plan(route, COLUMNS if small and quick else None, MONOMIALS if is_listed else None)
+    return Plan(
+        route, COLUMNS if small and quick else None, MONOMIALS if features < np.inf else None
+    )
 
 
 def squared_routes(rows: Matrix, kernel: Kernel | None, backend: Any) -> tuple[str, ...]:
@@ -61,11 +62,23 @@ def squared_routes(rows: Matrix, kernel: Kernel | None, backend: Any) -> tuple[s
     if not own:
         return (WORKING_SET,)
     if kernel is not None:
-        return (COLUMNS, DECOMPOSITION) if count <= tuning.SINGLE_COLUMN_ROWS else (DECOMPOSITION,)
+        are_few = count <= tuning.SINGLE_COLUMN_ROWS
+        is_listed = _listed_features(kernel, count, width) < np.inf
+        return *[COLUMNS] * are_few, *[MONOMIALS] * is_listed, DECOMPOSITION
     if type(rows) is np.ndarray or width <= tuning.NEWTON_SPARSE_WIDTH:
         is_narrow = width <= max(count, tuning.NEWTON_SPARSE_WIDTH)
         return (NEWTON, WORKING_SET) if is_narrow else (COLUMNS, WORKING_SET)
-    return (SWEEPS, WORKING_SET) if rows.nnz < 2**31 else (WORKING_SET,)
+    may_be_dense = width <= min(count, tuning.NEWTON_LAST_WIDTH) and fits_in_memory(
+        64 * count * width
+    )
+    return *[SWEEPS] * (rows.nnz < 2**31), *[NEWTON] * may_be_dense, WORKING_SET
+
+
+def _listed_features(kernel: Kernel, count: int, width: int) -> float:
+    """A polynomial kernel's number of monomials, or infinity if they are too many to list."""
+    features = feature_count(kernel, width) or np.inf
+    fits = features <= tuning.MOST_MONOMIALS and fits_in_memory(32 * count * features)
+    return features if fits else np.inf
 
 
 def is_small(count: int, width: int, soft: bool = False) -> bool:

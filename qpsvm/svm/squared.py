@@ -22,12 +22,13 @@ from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.record import Info
 from qpsvm.svm.fitting import fit, not_converged
 from qpsvm.svm.losses.squared_hinge import judge_squared, newton, ridges_for
-from qpsvm.svm.losses.survey import Guess
+from qpsvm.svm.losses.survey import Guess, Judged
 from qpsvm.svm.losses.sweeps import sweep
 from qpsvm.svm.many.single import solve_by_columns
-from qpsvm.svm.plan import COLUMNS, DECOMPOSITION, NEWTON, SWEEPS, WORKING_SET, Plan
+from qpsvm.svm.plan import COLUMNS, DECOMPOSITION, MONOMIALS, NEWTON, SWEEPS, WORKING_SET, Plan
 from qpsvm.svm.progress import ProgressOption
-from qpsvm.svm.solving.own import ActiveSetSolver
+from qpsvm.svm.solving.own import ActiveSetSolver, Tally
+from qpsvm.svm.spaces.lifting import lift
 from qpsvm.svm.working_set import Solver
 
 _TOO_HARD = "float64 cannot prove the optimum at this C; use a smaller one, or the hard margin"
@@ -42,28 +43,43 @@ def fit_squared(
     progress: ProgressOption,
 ) -> Model:
     """Try each route in turn, and return a certified model or raise."""
-    source, costs, began = problem.source, problem.costs, perf_counter()
+    source = problem.source
     assert isinstance(source, ArraySource)
-    assert costs is not None
     source.check_finite()
     if isinstance(problem.kernel, Precomputed):
         check_precomputed(source)
     if COLUMNS in routes and (model := solve_by_columns(problem, settings)):
         return model
-    if DECOMPOSITION in routes:
-        return fit(problem, Plan(DECOMPOSITION), solver, settings, warm, progress)
     if SWEEPS in routes and (model := solve_by_sweeps([problem], settings)[0]):
         return model
-    if NEWTON in routes:
+    if NEWTON in routes or MONOMIALS in routes:
         with suppress(OutOfTime, np.linalg.LinAlgError), np.errstate(all="ignore"):
-            guess, steps = newton(source, costs, problem.intercept, warm, settings)
-            info = Info(solver.name, "optimal", steps, 0, 0.0, perf_counter() - began, 0.0, NEWTON)
-            if np.isfinite(guess.separator.norm + guess.separator.offset):
-                model = _judged(problem, guess, info)
-                if model.certificate.holds(settings.tol):
-                    return model
-            settings = settings.after(steps)
+            if model := _by_newton(problem, warm, settings, solver.tally):
+                return model
+    if DECOMPOSITION in routes:
+        return fit(problem, Plan(DECOMPOSITION), solver, settings, warm, progress)
     return _as_hard_margin(problem, solver, settings, progress)
+
+
+def _by_newton(
+    problem: Problem, warm: Guess | None, settings: Settings, tally: Tally
+) -> Model | None:
+    """On the features, or on a polynomial kernel's own."""
+    began, kernel = perf_counter(), problem.kernel
+    lifting = None if kernel is None else lift(problem.source, kernel, problem.intercept)
+    linear = problem.on(lifting.features) if lifting else problem
+    if linear.kernel is not None:
+        return None
+    source, costs = cast(ArraySource, linear.source), cast(Floats, problem.costs)
+    guess, steps = newton(source, costs, problem.intercept, warm, settings.after(tally.iterations))
+    tally.iterations += steps
+    if not np.isfinite(guess.separator.norm + guess.separator.offset):
+        return None
+    if not (judged := _judged(linear, guess)).certificate.holds(settings.tol):
+        return None
+    seconds, route = perf_counter() - began, MONOMIALS if lifting else NEWTON
+    info = Info(ActiveSetSolver.name, "optimal", steps, 0, 0.0, seconds, 0.0, route)
+    return problem.model(lifting.lowered(judged) if lifting else judged, info)
 
 
 def solve_by_sweeps(problems: list[Problem], settings: Settings) -> list[Model | None]:
@@ -76,7 +92,8 @@ def solve_by_sweeps(problems: list[Problem], settings: Settings) -> list[Model |
     seconds = (perf_counter() - began) / len(problems)
     info = Info(ActiveSetSolver.name, "optimal", sweeps, 0, 0.0, seconds, 0.0, SWEEPS)
     models = (
-        guess and _judged(each, guess, info) for each, guess in zip(problems, guesses, strict=True)
+        guess and each.model(_judged(each, guess), info)
+        for each, guess in zip(problems, guesses, strict=True)
     )
     return [model if model and model.certificate.holds(settings.tol) else None for model in models]
 
@@ -107,7 +124,7 @@ def _as_hard_margin(
         raise not_converged(_TOO_HARD, None) from None
     except ConvergenceError as error:
         found, cause = error.partial, error.cause if error.at_limit else _TOO_HARD
-    model = found and _judged(problem, _shortened(problem, found), found.info)
+    model = found and problem.model(_judged(problem, _shortened(problem, found)), found.info)
     if model is None or not model.certificate.holds(settings.tol):
         raise not_converged(cause, model, cause != _TOO_HARD)
     return model
@@ -128,11 +145,10 @@ def _shortened(problem: Problem, hard: Model) -> Guess:
     return Guess(separator, hard.support, hard.support_alpha, len(hard.support))
 
 
-def _judged(problem: Problem, guess: Guess, info: Info) -> Model:
+def _judged(problem: Problem, guess: Guess) -> Judged:
     source = problem.source
     assert isinstance(source, ArraySource)
     assert problem.costs is not None
     with np.errstate(all="ignore"):
         scored = source.signed_scores(guess.separator, None)
-        judged = judge_squared(source, problem.costs, problem.intercept, guess, *scored)
-    return problem.model(judged, info)
+        return judge_squared(source, problem.costs, problem.intercept, guess, *scored)

@@ -74,8 +74,9 @@ class Trial(NamedTuple):
         return bool((-self.rooms[violated] <= TIE * CANCELLATION * sides).all())
 
     def coincides_with(self, other: "Trial") -> bool:
-        """Whether only rounding in the data tells their x apart."""
-        return bool((abs(self.x - other.x) <= TIE * self.sizes).all())
+        """Whether only rounding tells their x apart. An offset excuses just its own last digits."""
+        sizes = np.minimum(self.sizes, CANCELLATION * max(np.ptp(self.x), 1.0))
+        return bool((abs(self.x - other.x) <= TIE * sizes + ROUNDING * self.sizes).all())
 
 
 class Examiner:

@@ -1,10 +1,11 @@
-"""The squared hinge: its judge, and Newton's method where the features are few."""
+"""The squared hinge: its judge, and Newton's method on features or on inner products."""
 
 import math
 
 import numpy as np
 
-from qpsvm.arrays import Array, Floats, Indices, Matrix, Signs
+from qpsvm.activeset.blockwise.gram import Gram
+from qpsvm.arrays import NO_ROWS, Array, Floats, Indices, Matrix, Signs
 from qpsvm.blocked.panels import check_deadline
 from qpsvm.compiled.jit import compiled
 from qpsvm.compiled.simd import assign_centred
@@ -16,7 +17,7 @@ from qpsvm.svm.proof.checker import measured, soft_certificate
 from qpsvm.threads import blocks
 from qpsvm.tolerances import EPS
 
-_MAX_STEPS, _MAX_LINE_STEPS = 200, 30
+_MAX_STEPS, _MAX_KERNEL_STEPS, _MAX_LINE_STEPS = 200, 40, 30
 # Rows join the Hessian this many numbers at a time.
 _BLOCK = 1 << 19
 
@@ -104,6 +105,38 @@ def newton(
     support = np.flatnonzero(alpha)
     plane = Hyperplane(centre, point[:width], float(point[width:].sum()))
     return Guess(plane, support, alpha[support], len(support)), steps
+
+
+def newton_on_products(
+    gram: Gram, border: Floats, ridges: Floats, alpha: Floats, settings: Settings
+) -> Floats | None:
+    """The same steps on a signed matrix that has the ridges in it. The multipliers, if it ends.
+
+    May raise OutOfTime or LinAlgError.
+    """
+    products = gram.times(alpha) - ridges * alpha
+    shift, face, held = 0.0, None, NO_ROWS
+    if border.any() and alpha.any():
+        shift = float(np.median(((1 - products - ridges * alpha) / border)[alpha > 0]))
+    for _ in range(_MAX_KERNEL_STEPS):
+        shortfalls = 1 - products - shift * border
+        rows = np.flatnonzero(shortfalls > 0)
+        is_same = np.array_equal(rows, held)
+        face = face if face and is_same else gram.face(rows, 0.0, border[rows])
+        aim = np.where(shortfalls > 0, alpha, 0.0)
+        unmet = (1 - gram.times(aim) - shift * border)[rows]
+        move, change = face.move(unmet, float(border @ aim), 0.0)
+        aim[rows] += move
+        if is_same and aim.min() >= 0:
+            return aim
+        step = aim - alpha
+        growth = gram.times(step) - ridges * step
+        norms = float(step @ products), float(step @ growth)
+        length = _line_minimum(shortfalls, growth + change * border, 0.5 / ridges, *norms)
+        alpha, products = alpha + length * step, products + length * growth
+        shift, held = shift + length * change, rows
+        check_deadline(settings.deadline)
+    return None
 
 
 def _update(

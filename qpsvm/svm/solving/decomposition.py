@@ -6,6 +6,7 @@ joining them. A row that rests at its cost is never factored.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
@@ -20,9 +21,10 @@ from qpsvm.qp.settings import Settings
 from qpsvm.qp.status import Status
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.kernels import anchors_of, is_known_semidefinite
+from qpsvm.svm.losses.squared_hinge import newton_on_products
 from qpsvm.svm.losses.survey import Guess, Judged, Report
 from qpsvm.svm.solving.multipliers import Multipliers
-from qpsvm.svm.solving.own import ActiveSetSolver, exact_accuracy
+from qpsvm.svm.solving.own import ActiveSetSolver, Trial, exact_accuracy
 from qpsvm.svm.solving.subproblem import Effort, WorkingSet
 from qpsvm.svm.spaces.forms import GramForm, sign_gram
 from qpsvm.threads import blocks
@@ -93,7 +95,8 @@ class Decomposition:
             state.clear()
 
     def _descents(self) -> Status | None:
-        state, stalls, most = self.state, 0, _IMPATIENT_STALLS if self.impatient else _STALLS
+        state, stalls = self.state, 0
+        most = 2 if state.ridges.any() else _IMPATIENT_STALLS if self.impatient else _STALLS
         for _ in range(100 + len(state.alpha) // 16):
             wrong = np.count_nonzero(state.urgency > _ROUGH_GOAL)
             is_rough = wrong > 20 + state.free / 10 and len(state.alpha) > min(
@@ -201,13 +204,29 @@ class Decomposition:
             working = working.with_ballast(excess)
         form = GramForm(gram, working, intercept, lambda *_: None, self.settings)
         form.suits_blocks = self._suits_blocks
-        trial = self.solver.solve(form, working, effort, self.settings)
+        trial = (
+            self._by_newton(form, working) if state.ridges.any() and effort < Effort.COLD else None
+        )
+        trial = trial or self.solver.solve(form, working, effort, self.settings)
         self._suits_blocks = form.suits_blocks
         if trial.status != Status.infeasible and np.isfinite(trial.multipliers).all():
             held[rows] = trial.multipliers[:count]
             found = balanced(held, state.signs * intercept, state.upper)
             state.move(np.arange(len(found)), found, self.settings.deadline)
         return trial.status
+
+    def _by_newton(self, form: GramForm, working: WorkingSet) -> Trial | None:
+        """The squared hinge's own method, which a large C does not slow."""
+        state, rows, began, found = self.state, working.rows, perf_counter(), None
+        with suppress(np.linalg.LinAlgError):
+            border, ridges = form.lift * state.signs[rows], state.ridges[rows]
+            found = newton_on_products(
+                form.geometry, border, ridges, state.alpha[rows], self.settings
+            )
+        self.solver.tally.iterations += 1
+        self.solver.tally.solve_time += perf_counter() - began
+        self.solver.tally.backend_status = Status.optimal.value
+        return None if found is None else Trial(Status.optimal, found, None)
 
     def _reach(self) -> float:
         """By Cauchy–Schwarz, a bound on the terms of a score that is near the margin or inside."""

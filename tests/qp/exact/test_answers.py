@@ -176,3 +176,8 @@ def test_stress_slice(backend):
     outcomes = answers.run(backend, 300 if backend == "active_set" else 40, seed=1)
     assert outcomes.keys() <= {"right", "beyond"}
     assert outcomes["beyond"] < 0.05 * outcomes["right"]
+
+
+@pytest.mark.parametrize(("seed", "index"), [(1829, 3035), (2039, 1353), (1820, 1575)])
+def test_an_offset_makes_no_tie_and_an_objective_of_zero_is_exact(seed, index):
+    assert answers.outcome("auto", answers.generate(seed, index)[1])[0] in ("right", "undecided")

@@ -47,3 +47,10 @@ def test_it_is_the_plain_qp_and_what_linear_svc_solves():
     solution = qpsvm.solve_qp(qp.P, qp.q, qp.G, qp.h, backend="clarabel")
     assert_close(solution.x[:5], np.append(model.w, model.b))
     assert solution.objective == pytest.approx(model.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("kernel", [qpsvm.RBF(0.05), qpsvm.Polynomial(5, 1.0)])
+def test_a_kernel_of_nearly_low_rank_at_a_large_cost(kernel):
+    X, y = overlapping(1800, 2)
+    model = qpsvm.solve(X - 1, y, C=1e3, kernel=kernel, max_iter=50, **SQUARED)
+    assert gap(model, X - 1, y) < 1e-6
