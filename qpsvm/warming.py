@@ -70,6 +70,7 @@ def _sparse_programs() -> None:
             workspace.solve()
     for backend in "osqp", "clarabel":
         qpsvm.solve_qp(P, ones, steps, ones[1:], lb=0, ub=1, backend=backend, polish=False)
+        qpsvm.solve_qp(np.eye(2), ones[:2], backend=backend)
 
 
 def _linear_margins() -> None:
