@@ -5,6 +5,7 @@ solved exactly, and changed until its solution meets every other row and its mul
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +24,8 @@ from qpsvm.qp.stack import Stack
 from qpsvm.qp.status import Status
 from qpsvm.tolerances import HEADROOM
 
-# Bold changes go on until this many in a row have failed to leave fewer rows wrong.
+# Bold changes go on until this many in a row have failed to leave fewer rows wrong, and
+# careful ones until they have come back to one face as often.
 _PATIENCE = 4
 # The faces to try: at least a few, and else as many as this many multiply-adds allow.
 _FEWEST_FACES, _MOST_WORK = 12, 3e10
@@ -93,7 +95,7 @@ class _Walk:
         stack, (x, multipliers, _) = self.stack, self.start
         rooms, multipliers = -affine(stack.matrix, x, -stack.rhs).values, multipliers * held.mask
         trial: Trial | Answer | None = first
-        fewest, failures, before = math.inf, 0, None
+        fewest, failures, before, visits = math.inf, 0, None, Counter[int]()
         for _ in range(_affordable_faces(held)):
             if not isinstance(trial, Trial):
                 break
@@ -107,7 +109,9 @@ class _Walk:
                 self.tied = before
                 if failures and before.needs_no_offset:
                     return self.examiner.accept(before)
-            if (bold and failures > _PATIENCE) or self.settings.limit_reached(self.changes):
+            visits[face := hash(held.mask.tobytes())] += 1
+            is_stuck = (failures if bold else visits[face]) > _PATIENCE
+            if is_stuck or self.settings.limit_reached(self.changes):
                 break
             moved = trial.wrong
             if trial.drifted or not bold:
