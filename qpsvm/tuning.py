@@ -34,8 +34,9 @@ KERNEL_BYTES, BUDGET_SHARES = 500e6, 4
 LAZY_WIDTH = 96
 # Descent gives up after so many steps for each row. Past so many free rows, it takes no factor.
 STEPS_PER_ROW, LINEAR_STEPS_PER_ROW, COLUMN_FREE_ROWS = 60, 12, 1200
-# Single solves run side by side up to this much work in a pass.
-THREADED_NUMBERS = 3e6
+# Single solves run side by side up to this much work in a pass. Under the second, Newton's steps
+# are mostly Python, and would only wait for each other.
+THREADED_NUMBERS, THREADED_NEWTON_NUMBERS = 3e6, 4e5
 # A thread takes groups whose squared sizes add up to between these.
 SHORTEST_RUN, LONGEST_RUN = 1e5, 5e7
 

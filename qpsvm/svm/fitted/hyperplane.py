@@ -99,11 +99,10 @@ def weighted_sum(
     """Σ weightsᵢ(X[rowsᵢ] − centre), and the same sum in magnitudes."""
     total, terms = np.zeros((2, X.shape[1]))
     if sparse.issparse(X) and len(rows) * X.shape[1] > COPY_BLOCK:
-        chosen, centred = X[rows], np.flatnonzero(centre)
-        total += chosen.T @ weights
-        terms += abs(chosen).T @ np.abs(weights)
-        if len(centred):
-            part = dense(chosen[:, centred])
+        X = X.tocsr()
+        _accumulate_sparse(X.indptr, X.indices, X.data, rows, weights, total, terms)
+        if len(centred := np.flatnonzero(centre != 0)):
+            part = dense(X[rows][:, centred])
             everyone = np.arange(len(rows))
             total[centred], terms[centred] = weighted_sum(part, everyone, weights, centre[centred])
     elif isinstance(X, np.ndarray) and is_readable(X) and X.flags.c_contiguous:
@@ -113,6 +112,23 @@ def weighted_sum(
             part = dense(X[rows[block]])
             accumulate(part, np.arange(len(part)), weights[block], centre, total, terms)
     return total, terms
+
+
+@compiled
+def _accumulate_sparse(
+    starts: Array,
+    columns: Array,
+    entries: Floats,
+    rows: Indices,
+    weights: Floats,
+    total: Floats,
+    terms: Floats,
+) -> None:
+    for i in range(len(rows)):
+        for k in range(np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + 1])):
+            column, term = np.uint64(columns[k]), weights[i] * entries[k]
+            total[column] += term
+            terms[column] += abs(term)
 
 
 @compiled

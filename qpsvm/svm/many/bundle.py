@@ -175,7 +175,7 @@ class Bundle:
     def _offsets_at(self, centre: Floats) -> Floats:
         if self.kernel is not None:
             return self.numbers[:, OFFSET]
-        shifts = np.vecdot(self.vectors, (centre - self.centres)[self.centre_of])
+        shifts = np.einsum("ij,ij->i", self.vectors, (centre - self.centres)[self.centre_of])
         return np.asarray(self.numbers[:, OFFSET] + shifts)
 
     @cached_property

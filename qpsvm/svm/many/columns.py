@@ -69,13 +69,8 @@ class Columns:
         began, is_linear, sizes = perf_counter(), self.kernel is None, np.diff(groups.starts)
         most = tuning.column_rows(is_linear, not self._is_narrow, len(sizes) * len(Cs) > 1)
         if is_linear and squared:  # Newton's method or sweeps are quicker on more.
-            most = min(
-                most,
-                max(
-                    tuning.column_rows(True, False, True),
-                    2 * self.X.shape[1] * (not self._stays_sparse),
-                ),
-            )
+            wide = 2 * self.X.shape[1] * (not self._stays_sparse)
+            most = min(most, max(tuning.column_rows(True, False, True), wide))
         taken = (sizes > 1) & (sizes <= most)
         if not taken.any() or (values := self.values) is None:
             return

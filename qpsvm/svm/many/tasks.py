@@ -30,7 +30,7 @@ from qpsvm.svm.options import read_backend, read_budget, read_costs, read_loss
 from qpsvm.svm.plan import SWEEPS, squared_routes
 from qpsvm.svm.squared import solve_by_sweeps
 from qpsvm.threads import blocks, map_in_threads
-from qpsvm.tuning import THREADED_NUMBERS
+from qpsvm.tuning import THREADED_NEWTON_NUMBERS, THREADED_NUMBERS
 
 _DEFAULTS = {name: each.default for name, each in inspect.signature(solve).parameters.items()}
 _OWN_ARGUMENTS = "X", "y"
@@ -143,7 +143,8 @@ class Tasks:
             self.X.nnz / self.X.shape[0] if sparse.issparse(self.X) else self.X.shape[1] ** 2 / 4
         )
         is_quiet = self.is_own and self.kernel is None and not self.options["progress"]
-        return bool(is_quiet and np.diff(groups.starts).max() * width <= THREADED_NUMBERS)
+        least = 0 if self.loss == HINGE else THREADED_NEWTON_NUMBERS
+        return bool(is_quiet and least <= np.diff(groups.starts).max() * width <= THREADED_NUMBERS)
 
     def _solve_group(
         self,
