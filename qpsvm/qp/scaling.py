@@ -77,8 +77,12 @@ def curvature_units(stack: Stack, scaling: Scaling) -> Floats:
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
     """diag(rows)·matrix·diag(columns), dense or CSR as `matrix` is."""
-    product = matrix * rows[:, None] * columns
-    return product.tocsr() if sparse.issparse(product) else product
+    if not sparse.issparse(matrix):
+        return matrix * rows[:, None] * columns
+    product = matrix.tocsr(copy=True)
+    product.data *= rows.repeat(np.diff(product.indptr))
+    product.data *= columns[product.indices]
+    return product
 
 
 def balance_columns(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats:
@@ -92,11 +96,11 @@ def balance_columns(magnitudes: Matrix, roots: Floats, slopes: Floats) -> Floats
     per_row[per_row == 1] = 0  # Such a row is a bound, and would only slow the sweeps down.
     per_column = present[per_row > 0].sum(axis=0) + (roots > 0)
     units, n_curved = np.ones(len(roots)), np.count_nonzero(roots)
-    shares = np.maximum(per_column, 1)
+    shares, by_column = np.maximum(per_column, 1), magnitudes.T
     for _ in range(_MAX_SWEEPS):
         rows, before = magnitudes @ units, units
         _divide_into(rows, np.asarray(per_row, float))
-        units = rows @ magnitudes + n_curved / (roots @ units or 1.0) * roots
+        units = by_column @ rows + n_curved / (roots @ units or 1.0) * roots
         _divide_into(units, np.asarray(shares, float))
         if (changes := units / before).max() < _SETTLED * changes.min():
             break

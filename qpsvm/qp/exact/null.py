@@ -10,6 +10,7 @@ from qpsvm.compiled.twofold import affine
 from qpsvm.qp.exact.face import Face
 from qpsvm.qp.scaling import scaled
 from qpsvm.tolerances import CANCELLED_ENTRY, RAY_NOISE, ROUNDING
+from qpsvm.tuning import SPARSE_FACE_OVERHEAD
 
 
 def cleaned(
@@ -36,6 +37,8 @@ def cleaned(
 
 def _factors_to_null(matrix: Matrix, vector: Floats, deadline: float) -> Floats:
     """The factors nearest to 1 on the entries of `vector` with which `matrix` sends it to zero."""
+    if sparse.issparse(matrix) and sum(matrix.shape) ** 2 < SPARSE_FACE_OVERHEAD:
+        matrix = matrix.toarray()
     count, powers = len(vector), np.ldexp(1.0, np.frexp(vector)[1])
     used = abs(matrix) @ np.ones(count) > 0
     rows = scaled(matrix[used], np.ones(np.count_nonzero(used)), powers)
