@@ -64,6 +64,8 @@ def is_sure(case: Evidence, active: Indices, triangle: Floats, scratch: Floats) 
     nearness = 0.0 if forced else _nearness(case.rhs, values, scales, case.norms, 1.0)
     push, error = 1 / nearness if nearness else forced, length * reach
     step = max(forced / _inverse(table[REACHES], 1.0), min(push * reach, LONGEST_PUSH))
+    # A nearly flat P lets rows push a long way, so the spread of x counts too.
+    step = min(step, max(2 * _farthest(x, x[0]), LONGEST_PUSH))
     last_digits = 2 * ROUNDING * extent * (forced + violation == 0)
     allowed = min(SURE * extent, max(SURE_OF_STEP * step, last_digits))
     if not (error <= allowed and loss <= SURE * abs(point[OBJECTIVE])):
@@ -179,6 +181,11 @@ def _untidy_gradient(q: Any, bend: Any, push: Any, bends: Any, pushes: Any, shar
 @greatest
 def _longest(x: Any, reach: Any) -> Any:
     return abs(x) / reach
+
+
+@greatest
+def _farthest(x: Any, origin: Any) -> Any:
+    return abs(x - origin)
 
 
 @greatest

@@ -21,9 +21,11 @@ from qpsvm.compiled.twofold import Sums, add_step, affine
 from qpsvm.memory import require_memory
 from qpsvm.qp.scaling import balance_columns, scaled
 from qpsvm.tolerances import (
+    CANCELLATION,
     EXACT_RESIDUAL,
     OTHER_BLOCK,
     RIDGES,
+    ROUNDING,
     ROWS_FIRST,
     SETTLED_STEP,
     TWOFOLD_NOISE,
@@ -144,8 +146,15 @@ class Face:
             if size < EXACT_RESIDUAL * first_size and error > 0.5:  # It is all heading for 0.
                 values[self.moving] = tails[self.moving] = first_size = 0.0
         exact = excess <= 1 and error <= SETTLED_STEP
+        whole = values.copy(), tails.copy()
         if exact and _clear_noise(self.n, inverse.scales, self.moving, values, tails, error):
             residuals = affine(self.matrix, values, constants, tails)
+            # Beside a huge weight and offset, a light variable's own numbers can look like noise.
+            shares = abs(residuals.values) / np.where(residuals.terms > 0, residuals.terms, 1.0)
+            if (harmed := self.moving & (shares > ROUNDING) & (shares < 1 / CANCELLATION)).any():
+                real = abs(self.matrix) @ harmed > 0
+                values[real], tails[real] = whole[0][real], whole[1][real]
+                residuals = affine(self.matrix, values, constants, tails)
         return Refined(values, tails, residuals, step, exact, change / size if size else 0.0)
 
     def without_drift(
