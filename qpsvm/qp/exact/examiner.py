@@ -29,6 +29,7 @@ from qpsvm.tolerances import (
     ROUNDING,
     STATIONARY,
     TIE,
+    TWOFOLD_NOISE,
 )
 
 # A solver's own rough inverse of a face, given a deadline.
@@ -120,13 +121,15 @@ class Examiner:
 
     def is_tied(self, trial: Trial) -> bool:
         """Whether rounding in the data explains the misplaced rows, and they cannot matter."""
-        violated = trial.wrong & ~trial.held.mask
+        violated, own = trial.wrong & ~trial.held.mask, trial.found.residuals.terms[: len(trial.x)]
+        # Huge weights elsewhere excuse no pull on a light variable.
+        forces = np.minimum(trial.forces, CANCELLATION * np.maximum(own, 1.0))
         return bool(
             not trial.drifted
             and (
                 -trial.rooms[violated] <= TIE * abs(self.stack.matrix[violated]) @ trial.sizes
             ).all()
-            and (self._pulls(trial.multipliers) <= TIE * trial.forces).all()
+            and (self._pulls(trial.multipliers) <= TIE * forces).all()
             and self._is_valued(trial)
         )
 
@@ -179,10 +182,10 @@ class Examiner:
         trial = Trial(held, found, inverse.scales, multipliers, -excesses, wrong)
         pulling = stack.layout.ub + np.flatnonzero(multipliers[stack.layout.ub :] < 0)
         if len(pulling):  # Some may be only the noise in twofold sums.
-            reaches = abs(stack.matrix[pulling]) @ (
-                1 / np.maximum(trial.forces, sys.float_info.min)
-            )
-            wrong[pulling] = -multipliers[pulling] * reaches > EXACT_RESIDUAL
+            forces, own = trial.forces, ROUNDING * found.residuals.terms[:n]
+            noise = np.minimum(EXACT_RESIDUAL * forces, own + TWOFOLD_NOISE * forces)
+            reaches = abs(stack.matrix[pulling]) @ (1 / np.maximum(noise, sys.float_info.min))
+            wrong[pulling] = -multipliers[pulling] * reaches > 1
         return trial
 
     def _pulls(self, multipliers: Floats) -> Floats:

@@ -21,7 +21,6 @@ from qpsvm.compiled.twofold import Sums, add_step, affine
 from qpsvm.memory import require_memory
 from qpsvm.qp.scaling import balance_columns, scaled
 from qpsvm.tolerances import (
-    CANCELLATION,
     EXACT_RESIDUAL,
     OTHER_BLOCK,
     RIDGES,
@@ -149,9 +148,8 @@ class Face:
         whole = values.copy(), tails.copy()
         if exact and _clear_noise(self.n, inverse.scales, self.moving, values, tails, error):
             residuals = affine(self.matrix, values, constants, tails)
-            # Beside a huge weight and offset, a light variable's own numbers can look like noise.
-            shares = abs(residuals.values) / np.where(residuals.terms > 0, residuals.terms, 1.0)
-            if (harmed := self.moving & (shares > ROUNDING) & (shares < 1 / CANCELLATION)).any():
+            # Beside a huge weight, a light variable's own numbers can look like noise.
+            if (harmed := self.moving & (abs(residuals.values) > ROUNDING * residuals.terms)).any():
                 real = abs(self.matrix) @ harmed > 0
                 values[real], tails[real] = whole[0][real], whole[1][real]
                 residuals = affine(self.matrix, values, constants, tails)
