@@ -20,7 +20,7 @@ LAYERS = [
     {"dispatch"},
     {"svm"},
     {"__init__", "__main__", "cli", "comparison", "estimator", "examples"}
-    | {"loading", "measure", "plot", "torch", "warming"},
+    | {"loading", "measure", "plot", "torch"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 MODULES = {

@@ -21,6 +21,7 @@ ROUNDING, MOST_ROUNDING = 2e-14, 2e-5
 # No problem with a wider gap than this, relative to its radius, may end undecided.
 DECIDABLE = 1e-7
 _RATIONAL_ENTRIES = 48
+HAS_EXTENDED_PRECISION = np.finfo(np.longdouble).nmant >= 63
 
 
 def run(backend: str, count: int, seed: int) -> Counter[str]:
@@ -87,7 +88,7 @@ def _planted_gap(case: Case) -> float:
 
 
 def _precise(values: Any, X: Floats) -> Array:
-    if X.size <= _RATIONAL_ENTRIES:
+    if X.size <= _RATIONAL_ENTRIES or not HAS_EXTENDED_PRECISION:
         return np.vectorize(Fraction, [object])(np.asarray(values, float))
     return np.asarray(values, np.longdouble)
 

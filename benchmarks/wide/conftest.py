@@ -6,7 +6,7 @@ import pytest
 
 import qpsvm
 from benchmarks.wide import families
-from qpsvm.warming import JOBS
+from qpsvm.cli.warming import JOBS
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

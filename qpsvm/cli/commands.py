@@ -17,6 +17,7 @@ from qpsvm.cli import reports
 from qpsvm.cli.datafiles import Data, read_data
 from qpsvm.cli.features import for_model, for_training
 from qpsvm.cli.reports import Report
+from qpsvm.cli.warming import compile_all
 from qpsvm.errors import InputError, NotSeparableError
 from qpsvm.examples import EXAMPLES
 from qpsvm.extras import require_extra
@@ -28,7 +29,6 @@ from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.fitted.storage import read
 from qpsvm.svm.many.multiclass import MulticlassModel
 from qpsvm.text import printable
-from qpsvm.warming import compile_all
 
 _PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
 
