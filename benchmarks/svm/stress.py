@@ -5,7 +5,9 @@ in rational arithmetic on the stored doubles, and the rest in extended precision
 """
 
 from collections import Counter
+from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ ROUNDING, MOST_ROUNDING = 2e-14, 2e-5
 # No problem with a wider gap than this, relative to its radius, may end undecided.
 DECIDABLE = 1e-7
 _RATIONAL_ENTRIES = 48
-HAS_EXTENDED_PRECISION = np.finfo(np.longdouble).nmant >= 63
+_HAS_EXTENDED_PRECISION = np.finfo(np.longdouble).nmant >= 63
 
 
 def run(backend: str, count: int, seed: int) -> Counter[str]:
@@ -41,7 +43,7 @@ def run_one(backend: str, seed: int, index: int) -> tuple[str, str, str]:
     try:
         model = qpsvm.solve(X, case.y, backend, **options)
     except qpsvm.NotSeparableError as verdict:
-        fault = _witness_fault(case, verdict, options["fit_intercept"])
+        fault = _judged(_witness_fault, case, verdict, options["fit_intercept"])
     except qpsvm.ConvergenceError as error:
         hard = "C" not in options and options["fit_intercept"]
         return (
@@ -52,7 +54,7 @@ def run_one(backend: str, seed: int, index: int) -> tuple[str, str, str]:
     except Exception as error:
         return name, "crash", repr(error)
     else:
-        fault = _model_fault(case, model, options["fit_intercept"])
+        fault = _judged(_model_fault, case, model, options["fit_intercept"])
     return name, "wrong" if fault else "right", fault
 
 
@@ -87,16 +89,24 @@ def _planted_gap(case: Case) -> float:
     return (along[case.y > 0].min() - along[case.y < 0].max()) / (_radius(case.X) or 1.0)
 
 
-def _precise(values: Any, X: Floats) -> Array:
-    if X.size <= _RATIONAL_ENTRIES or not HAS_EXTENDED_PRECISION:
-        return np.vectorize(Fraction, [object])(np.asarray(values, float))
-    return np.asarray(values, np.longdouble)
+def _judged(find_fault: Callable[..., str], case: Case, answer: Any, intercept: bool) -> str:
+    """Extended precision is quick, but coarser than a thin margin's bounds, so rationals decide."""
+    is_quick = case.X.size > _RATIONAL_ENTRIES and _HAS_EXTENDED_PRECISION
+    if is_quick and not find_fault(
+        case, answer, intercept, partial(np.asarray, dtype=np.longdouble)
+    ):
+        return ""
+    return find_fault(case, answer, intercept, _rational)
 
 
-def _pull(case: Case, weights: Floats, intercept: bool) -> tuple[Any, Any]:
+def _rational(values: Any) -> Array:
+    return np.vectorize(Fraction, [object])(np.asarray(values, float))
+
+
+def _pull(case: Case, weights: Floats, intercept: bool, precise: Any) -> tuple[Any, Any]:
     """Σα and ‖Σαyx‖², with the heavier class scaled down to balance the other."""
     rows = np.flatnonzero(weights)
-    X, y, alpha = (_precise(part[rows], case.X) for part in (case.X, case.y, weights))
+    X, y, alpha = (precise(part[rows]) for part in (case.X, case.y, weights))
     if intercept:
         totals = [alpha[y == sign].sum() for sign in (-1, 1)]
         alpha = alpha * np.where(y < 0, min(totals) / totals[0], min(totals) / totals[1])
@@ -105,38 +115,39 @@ def _pull(case: Case, weights: Floats, intercept: bool) -> tuple[Any, Any]:
     return alpha.sum(), v @ v
 
 
-def _witness_fault(case: Case, verdict: qpsvm.NotSeparableError, intercept: bool) -> str:
-    total, squared = _pull(case, verdict.weights, intercept)
+def _witness_fault(
+    case: Case, verdict: qpsvm.NotSeparableError, intercept: bool, precise: Any
+) -> str:
+    total, squared = _pull(case, verdict.weights, intercept, precise)
     if verdict.weights.min() < 0 or abs(float(total) - 1 - intercept) > 1e-12:
         return "the weights are not convex"
     if len(verdict.indices) > case.X.shape[1] + 2:
         return f"the witness has {len(verdict.indices)} rows"
-    if squared > (total * _precise(verdict.margin_upper, case.X)) ** 2:
+    if squared > (total * precise(verdict.margin_upper)) ** 2:
         return "the witness does not prove margin_upper"
     if verdict.margin_upper > ROUNDING * _radius(case.near.X, intercept) * case.X.shape[1] ** 0.5:
         return f"margin_upper {verdict.margin_upper:.1e} is more than rounding"
     return ""
 
 
-def _model_fault(case: Case, model: qpsvm.Model, intercept: bool) -> str:
+def _model_fault(case: Case, model: qpsvm.Model, intercept: bool, precise: Any) -> str:
     X, y, w, centre, offset = (
-        _precise(part, case.X)
-        for part in (case.X, case.y, model.w, model.centre, model.centre_score)
+        precise(part) for part in (case.X, case.y, model.w, model.centre, model.centre_score)
     )
     scores = y * ((X - centre) @ w + offset)
-    total, squared = _pull(case, model.alpha, intercept)
+    total, squared = _pull(case, model.alpha, intercept, precise)
     allowed = TOL + min(ROUNDING * _radius(case.near.X, intercept) / model.margin, MOST_ROUNDING)
     if model.alpha.min() < 0 or model.alpha.max() > (model.C or np.inf):
         return "a multiplier is out of bounds"
     if model.C is not None:
-        primal = w @ w / 2 + _precise(model.C, case.X) * np.maximum(1 - scores, 0).sum()
+        primal = w @ w / 2 + precise(model.C) * np.maximum(1 - scores, 0).sum()
         gap = float((primal - total + squared / 2) / primal)
         return f"the duality gap is {gap:.1e}" if gap > allowed else ""
     lowest, bounds = scores.min(), model.certificate
     gap = 1 - float(lowest**2 * total**2 / (w @ w * squared)) ** 0.5
     if gap > allowed or abs(float(lowest) - 1) > allowed:
         return f"the gap is {gap:.1e} and the lowest score {float(lowest)}"
-    lower, upper = (_precise(b, case.X) for b in (bounds.margin_lower, bounds.margin_upper))
+    lower, upper = (precise(b) for b in (bounds.margin_lower, bounds.margin_upper))
     if lower**2 * (w @ w) > lowest**2 or (upper * total) ** 2 < squared:
         return "the certificate's bounds are not proved"
     return ""

@@ -47,12 +47,14 @@ def add_step(values: Floats, tails: Floats, step: Floats) -> None:
         values[i], tails[i] = two_sum(total, lost + tails[i])
 
 
-@inlined
-def two_sum(a: float, b: float) -> tuple[float, float]:
-    """a + b, and exactly what rounding took off it."""
+def two_sums(a: Any, b: Any) -> tuple[Any, Any]:
+    """a + b, and exactly what rounding took off it, for numbers or arrays."""
     total = a + b
     share = total - a
     return total, (a - (total - share)) + (b - share)
+
+
+two_sum = inlined(two_sums)
 
 
 @inlined

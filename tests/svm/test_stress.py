@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.svm.stress import HAS_EXTENDED_PRECISION, run, run_one
+from benchmarks.svm.stress import run, run_one
 from tests.svm.checks import EXTERNAL
 
 
@@ -15,7 +15,6 @@ def test_no_answer_is_wrong_and_few_are_undecided(backend, count):
     assert outcomes["undecided"] <= 1 + count // 500
 
 
-@pytest.mark.skipif(not HAS_EXTENDED_PRECISION, reason="needs extended precision")
 @pytest.mark.parametrize(("seed", "index"), [(0, 3304), (5, 3742), (10, 1654), (15, 1536)])
 def test_the_last_digits_of_alpha_prove_margins_of_1e_16_of_the_radius(seed, index):
     assert run_one("active_set", seed, index)[1] == "right"

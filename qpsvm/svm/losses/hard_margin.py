@@ -111,7 +111,7 @@ class HardMargin:
         if len(rows) == self.source.shape[0]:
             others = np.inf
         what = "judging a margin this thin"
-        require_memory(48 * len(rows) * len(plane.w), what, "pass C for a soft margin")
+        require_memory(56 * len(rows) * len(plane.w), what, "pass C for a soft margin")
         block, alpha = dense(fetched.gathered()), _spread(guess, rows)
         return sharpened_certificate(block, fetched.signs, alpha, self.intercept, plane, others)
 

@@ -15,6 +15,7 @@ from qpsvm.compiled.simd import abs_dot, abs_sum, dot, fill, vectorised
 from qpsvm.compiled.twofold import twofold_dot
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import Hyperplane, weighted_sum
+from qpsvm.svm.proof.precise import PreciseRows
 from qpsvm.tolerances import (
     COINCIDENT,
     EPS,
@@ -111,22 +112,19 @@ def hard_certificate(lowest: float, norm: float, evidence: DualEvidence) -> Cert
 def sharpened_certificate(
     rows: Floats, signs: Signs, alpha: Floats, intercept: bool, plane: Hyperplane, others: float
 ) -> Certificate:
-    """Judge again in extended precision, where the judge's own rounding hides the answer.
+    """Judge again in twofold sums, where the judge's own rounding hides the answer.
 
     `rows` hold the support, and no other row scores below `others`. Storing w and α as float64
     still costs the model its last digits, which is all that the rounding then stands for.
     """
-    finer = float(np.finfo(np.longdouble).eps) / EPS
-    centred, weights = rows.astype(np.longdouble) - plane.centre, alpha.astype(np.longdouble)
-    if intercept:
-        totals = np.array([weights[signs < 0].sum(), weights[signs > 0].sum()])
-        weights *= (totals.min() / totals)[(signs > 0).astype(int)]
-    v = ((weights * signs) @ centred).astype(float)
-    terms = (weights @ np.abs(centred)).astype(float)
-    evidence = weigh(float(weights.sum()), v, finer * terms, plane.w, finer * plane.offset)
-    scores = signs * (centred @ plane.w + plane.offset)
+    centred, offset = PreciseRows(rows, plane.centre), plane.offset
+    v, cut = centred.pull(alpha, signs, intercept)
+    totals = [math.fsum(alpha[signs == sign]) for sign in (-1, 1)]
+    total, finer = 2 * min(totals) if intercept else sum(totals), centred.fineness
+    evidence = weigh(total, v.values, (finer + cut) * v.terms, plane.w, finer * offset)
+    values, _, terms = centred.times(plane.w, np.full(len(rows), offset))
     # A light row far from the centre rounds by more than the support's weighted mean does.
-    doubts = finer * ROUNDING * (np.abs(centred) @ np.abs(plane.w) + abs(plane.offset))
+    scores, doubts = signs * values, finer * ROUNDING * terms
     weighed = DualEvidence(*evidence).doubting(float(doubts[scores - doubts < 1].max(initial=0)))
     lowest = min(float(scores.min()), others)
     gap, violation, lower, upper, doubt = bracket(lowest, plane.norm, *weighed)

@@ -44,7 +44,6 @@ def test_an_outlying_row_does_not_hide_the_offset_of_sparse_rows(C):
     assert model.certificate.rounding < 1e-11
 
 
-@pytest.mark.skipif(not stress.HAS_EXTENDED_PRECISION, reason="needs extended precision")
 def test_a_light_far_row_is_doubted_on_a_margin_too_thin_for_float64():
     _, case, X, options = stress.draw(1631, 2764)
     model = qpsvm.solve(X, case.y, **options)
