@@ -12,7 +12,7 @@ import pytest
 import qpsvm
 
 SCRIPTS = {
-    "solve": "assert qpsvm.solve([[0], [2]], [0, 1]).margin == 1",
+    "solve": "assert abs(qpsvm.solve([[0], [2]], [0, 1]).margin - 1) < 1e-15",
     "solve_qp": "assert qpsvm.solve_qp([[1]], [1], lb=0).x == 0",
 }
 each_call = pytest.mark.parametrize("call", SCRIPTS)
