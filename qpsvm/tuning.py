@@ -116,7 +116,7 @@ LONG_ITERATION = 8e-3
 # Sparse rounds may take this many factors after another solver, and in a warm solve.
 COLD_FACTORS, WARM_FACTORS = 10, 4
 # Problems with only bounds and a few equalities first guess which bind, from this many variables.
-GUESSED_VARIABLES = 200
+GUESSED_VARIABLES = 150
 # Up to this many variables, dense factors are worth trying when the sparse ones have failed.
 LAST_RESORT_VARIABLES = 3000
 # A face's sparse factor pays under this share of non-zeros, beyond the first so many entries.

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from qpsvm.activeset.reduction.direct import DECLINED, SOLVE_ONE, Frame
 from qpsvm.arrays import Floats
-from qpsvm.dispatch.plan import OWN, direct_frame, within_limits
+from qpsvm.dispatch.plan import OWN, direct_frame, suits_blocks, within_limits
 from qpsvm.memory import aligned
 from qpsvm.qp.certificate import HEADER
 from qpsvm.qp.problem import QP
@@ -19,7 +19,7 @@ from qpsvm.qp.solution import Answer, Solution, as_point
 from qpsvm.qp.stack import Layout
 from qpsvm.qp.status import Status
 from qpsvm.qp.validation import as_vector
-from qpsvm.tuning import DIRECT_ROOM, SPARSE_OVERHEAD, dense_seconds
+from qpsvm.tuning import DIRECT_ROOM, GUESSED_VARIABLES, SPARSE_OVERHEAD, dense_seconds
 
 # They stand for an array that is absent, or is to stay as it is.
 NO_MATRIX, NO_VECTOR = np.zeros((0, 0)), np.zeros(0)
@@ -100,6 +100,8 @@ def solve_directly(
         return None
     layout, count, _ = frame
     if warm_start is None:
+        if layout[0] > GUESSED_VARIABLES and suits_blocks(layout, count, settings):
+            return None
         point = np.zeros(HEADER + layout[0] + count)
     else:
         point = _start(warm_start, layout, count)

@@ -15,7 +15,7 @@ from qpsvm.memory import fits_in_memory, require_memory
 from qpsvm.qp.problem import QP
 from qpsvm.qp.settings import Settings
 from qpsvm.qp.sparsity.fill import Fill, predict_fill
-from qpsvm.qp.stack import Stack, layout_of, stacked_rows
+from qpsvm.qp.stack import Layout, layout_of, stacked_rows
 
 OWN = "active_set"
 # The scaled copies here, and a solver's own matrices and factor, before any fill-in.
@@ -85,10 +85,10 @@ def plan(qp: QP, backend: str | Backend, polish: bool, lasting: bool = False) ->
     )
 
 
-def suits_blocks(stack: Stack, settings: Settings) -> bool:
-    """Whether a cold dense solve should first move whole blocks of bounds."""
-    n, p, _, G = stack.layout
-    has_only_bounds = p < G == stack.count and 10 * p < n
+def suits_blocks(layout: Layout, count: int, settings: Settings) -> bool:
+    """Whether a cold dense solve of `count` rows should first move whole blocks of bounds."""
+    n, p, _, G = layout
+    has_only_bounds = p < G == count and 10 * p < n
     return has_only_bounds and n > tuning.GUESSED_VARIABLES and settings.max_iter is None
 
 

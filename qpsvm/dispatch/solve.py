@@ -94,7 +94,7 @@ def solve_qp(
         return solution
     stack = Stack.of(qp, chosen.dense)
     start, own = as_start(stack, warm_start), None
-    if chosen.is_own and start is None and suits_blocks(stack, settings):
+    if chosen.is_own and start is None and suits_blocks(stack.layout, stack.count, settings):
         with suppress(OutOfTime, np.linalg.LinAlgError):
             stack.convex = check_semidefinite(qp.P, "P", settings.deadline)
             if own := solve_by_blocks(stack, settings):
