@@ -60,10 +60,9 @@ def is_sure(case: Evidence, active: Indices, triangle: Floats, scratch: Floats) 
     length += violation
     loss += _weighed_doubt(x, case.q, *gradient, EPS) + point[GAP]
     reach, extent = abs_max(table[REACHES]), abs_max(x)
-    # No offset changes how far the rows pushed x or, if none did, how near the nearest is.
-    nearness = 0.0 if forced else _nearness(case.rhs, values, scales, case.norms, 1.0)
-    push, error = 1 / nearness if nearness else forced, length * reach
-    step = max(forced / _inverse(table[REACHES], 1.0), min(push * reach, LONGEST_PUSH))
+    # No offset changes how far the rows pushed x.
+    error = length * reach
+    step = max(forced / _inverse(table[REACHES], 1.0), min(forced * reach, LONGEST_PUSH))
     # A nearly flat P lets rows push a long way, so the spread of x counts too.
     step = min(step, max(2 * _farthest(x, x[0]), LONGEST_PUSH))
     last_digits = 2 * ROUNDING * extent * (forced + violation == 0)
@@ -191,11 +190,6 @@ def _farthest(x: Any, origin: Any) -> Any:
 @greatest
 def _inverse(x: Any, one: Any) -> Any:
     return one / x
-
-
-@greatest
-def _nearness(rhs: Any, value: Any, scale: Any, norm: Any, one: Any) -> Any:
-    return (one / abs(scale * (rhs - value))).where_positive(norm)
 
 
 @greatest

@@ -183,6 +183,8 @@ def test_an_offset_makes_no_tie_and_an_objective_of_zero_is_exact(seed, index):
     assert answers.outcome("auto", answers.generate(seed, index)[1])[0] in ("right", "undecided")
 
 
-@pytest.mark.parametrize(("seed", "index"), [(2060, 3614), (2067, 3140), (2094, 1634)])
+@pytest.mark.parametrize(
+    ("seed", "index"), [(2060, 3614), (2067, 3140), (2094, 1634), (2110, 4905)]
+)
 def test_no_slack_comes_from_an_offset_a_huge_weight_or_a_nearly_flat_objective(seed, index):
     assert answers.outcome("auto", answers.generate(seed, index)[1]) == ("right", "")
