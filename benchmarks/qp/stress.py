@@ -5,6 +5,7 @@ Data are small integers, and are scaled only by powers of two, so every planted 
 
 from collections import Counter
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -242,14 +243,22 @@ def _is_optimum(case, solution):
     x, (y, z, z_box) = solution.x * case.scales["x"], _plain_duals(case, solution)
     size = 1 + abs(case.x) @ abs(P) @ abs(case.x) + abs(q) @ abs(case.x)
     surplus = (x - case.x) @ (P @ (x + case.x) / 2 + q)
-    residual = abs(P @ x + q + z @ G + y @ A + z_box).max()
+    parts, allowed = (P, x, q, z, G, y, A, z_box), ACCURACY * (1 + (abs(P) @ abs(x) + abs(q)).max())
     return (
         _violation(case.data, x) <= ACCURACY
         and abs(surplus) <= ACCURACY * size
-        and residual <= ACCURACY * (1 + (abs(P) @ abs(x) + abs(q)).max())
+        # Multipliers that are not unique may be so large that only rationals can sum them.
+        and (
+            _residual(*parts) <= allowed
+            or _residual(*map(np.vectorize(Fraction, [object]), parts)) <= allowed
+        )
         and (z >= 0).all()
         and (not case.unique or abs(x - case.x).max() <= ACCURACY * (1 + abs(case.x).max()))
     )
+
+
+def _residual(P, x, q, z, G, y, A, z_box):
+    return abs(P @ x + q + z @ G + y @ A + z_box).max()
 
 
 def _is_farkas(case, solution):
