@@ -5,7 +5,6 @@ Data are small integers, and are scaled only by powers of two, so every planted 
 
 from collections import Counter
 from dataclasses import dataclass, field
-from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -248,10 +247,7 @@ def _is_optimum(case, solution):
         _violation(case.data, x) <= ACCURACY
         and abs(surplus) <= ACCURACY * size
         # Multipliers that are not unique may be so large that only rationals can sum them.
-        and (
-            _residual(*parts) <= allowed
-            or _residual(*map(np.vectorize(Fraction, [object]), parts)) <= allowed
-        )
+        and (_residual(*parts) <= allowed or _residual(*map(exact, parts)) <= allowed)
         and (z >= 0).all()
         and (not case.unique or abs(x - case.x).max() <= ACCURACY * (1 + abs(case.x).max()))
     )

@@ -6,7 +6,6 @@ in rational arithmetic on the stored doubles, and the rest in extended precision
 
 from collections import Counter
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 import qpsvm
+from benchmarks.qp.rational import exact
 from benchmarks.svm.stress_cases import Case, generate, outlying
 from qpsvm.arrays import Array, Floats
 
@@ -100,7 +100,7 @@ def _judged(find_fault: Callable[..., str], case: Case, answer: Any, intercept: 
 
 
 def _rational(values: Any) -> Array:
-    return np.vectorize(Fraction, [object])(np.asarray(values, float))
+    return np.asarray(exact(np.asarray(values, float)), object)
 
 
 def _pull(case: Case, weights: Floats, intercept: bool, precise: Any) -> tuple[Any, Any]:

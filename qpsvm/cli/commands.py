@@ -72,12 +72,12 @@ def _predict(arguments: Namespace) -> tuple[Report, str]:
         raise InputError("--scores says what --output writes, so give that too")
     model, data = read(arguments.model, read_classifier), read_data(arguments.file)
     model, X = for_model(model, data, arguments.first_feature)
-    labels, y = model.predict(X), read_labels(data.y, X.shape[0])
+    labels, y = _spelled(model.predict(X)), _spelled(read_labels(data.y, X.shape[0]))
     if arguments.output:
         lines = (
             model.decision_function(X).reshape(len(y), -1).tolist()
             if arguments.scores
-            else zip(_spelled(labels))
+            else zip(labels)
         )
         with open(arguments.output, "w", encoding="utf-8", newline="") as file:
             shown = (
@@ -86,8 +86,8 @@ def _predict(arguments: Namespace) -> tuple[Report, str]:
                 else lines
             )
             csv.writer(file, lineterminator="\n").writerows(shown)
-    right = sum(map(str.__eq__, _spelled(labels), _spelled(y)))
-    if set(_spelled(model.classes)).isdisjoint(_spelled(y)):
+    right = sum(map(str.__eq__, labels, y))
+    if set(_spelled(model.classes)).isdisjoint(y):
         reports.tell(f"no label in the file is one of the model's: {reports.listed(model.classes)}")
     report = {"rows": len(y), "correct": right, "accuracy": right / len(y)}
     return report, f"accuracy     {right / len(y):.4%} ({right} of {len(y)} rows)"

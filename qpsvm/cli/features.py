@@ -12,7 +12,7 @@ from qpsvm.cli.reports import tell
 from qpsvm.errors import InputError
 from qpsvm.svm.fitted.expansion import Expansion
 from qpsvm.svm.fitted.hyperplane import dense
-from qpsvm.svm.fitted.kernels import RBF, Precomputed
+from qpsvm.svm.fitted.kernels import RBF, Precomputed, squared_lengths
 from qpsvm.svm.fitted.model import Model
 from qpsvm.svm.many.multiclass import MulticlassModel
 
@@ -62,7 +62,7 @@ def for_model(model: Classifier, data: Data, first: int | None) -> tuple[Classif
     if X.shape[1] > width:
         tell(f"the file has {X.shape[1]} features; those after {width} were 0 throughout training")
         if isinstance(facts.kernel, RBF):  # They add to every distance.
-            lengths = sparse.csr_array(np.sqrt(X[:, width:].power(2).sum(axis=1))[:, None])
+            lengths = sparse.csr_array(np.sqrt(squared_lengths(X[:, width:]))[:, None])
             return _widened(model), sparse.hstack([X[:, :width], lengths], format="csr")
     return model, _resized(X, width)
 

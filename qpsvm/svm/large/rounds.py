@@ -83,13 +83,14 @@ class Rounds:
         self.layout, self.signs, self.aim, self.solver = layout, signs, aim, solver
         census, own = layout.sample, signs[layout.codes]
         rows = Held(layout.numbers, census.X, own, aim.C * census.stands_for, own)
-        self.sample = rows.part(np.flatnonzero((own != 0) & (rows.costs > 0)))
+        used = np.flatnonzero((own != 0) & (rows.costs > 0))
+        self.sample = rows.part(used)
         # How many rows of the data each row of the sample stands for.
         counts = np.divide(
             census.stands_for, census.weights, where=census.weights > 0, out=0 * census.weights
         )
         self.class_sizes = np.bincount(layout.codes, counts, len(signs)) * abs(signs)
-        self.counts, self.total = counts[(own != 0) & (rows.costs > 0)], self.class_sizes.sum()
+        self.counts, self.total = counts[used], self.class_sizes.sum()
         may_centre = aim.intercept and not sparse.issparse(census.X)
         self.centre = middle_of(self.sample.X) if may_centre else np.zeros(census.X.shape[1])
         self.is_squared = aim.loss == SQUARED_HINGE
